@@ -83,12 +83,16 @@ gpu_buffers_are_staged()
 # The pretended GPU is of no use without its transport, so it shows that one of each name stays.
 other_transports_stay()
 {
+    local status=0
+
     enter_site
     take_script
     for name in cuda_copy cuda_ipc gdr_copy rocm_copy rc_mlx5 dc_mlx5 ud_mlx5 srd; do
         UCX_MEMTYPE_CACHE=n bare erdma-roce "$BUILD/test/clusters/gpu" "$name"
     done
-    ! UCX_MEMTYPE_CACHE=n bare erdma-roce "$BUILD/test/clusters/gpu" rc_verbs
+    # One that is left out is not asked about the buffers, and the CPU touches them.
+    UCX_MEMTYPE_CACHE=n bare erdma-roce "$BUILD/test/clusters/gpu" rc_verbs || status=$?
+    ((status == 128 + $(kill -l SEGV)))
 }
 
 # The plugin registers itself, and the preloaded library stands in for one function.
