@@ -30,10 +30,9 @@ UCX_VERSION=`$PKG_CONFIG --modversion ucx`
 AC_SUBST([UCX_VERSION])
 # The traits decide the site settings and what chime-run sets:
 #   scan      it looks for plugins in UCX_PLUGIN_PATH     preload   it does not
-#   warns     of a transport that UCX_TLS leaves out      uncached  UCP caches no registrations
+#   warns     of a transport that UCX_TLS leaves out
 AS_CASE([$UCX_VERSION.],
-        [1.1[[3-5]].*], [UCX_TRAITS='preload warns uncached'],
-        [1.1[[67]].*], [UCX_TRAITS='preload warns'],
+        [1.1[[3-7]].*], [UCX_TRAITS='preload warns'],
         [1.1[[89]].*|1.2[[01]].*], [UCX_TRAITS=preload],
         [1.22.*], [UCX_TRAITS=scan],
         [AC_MSG_ERROR([chime knows UCX 1.13 to 1.22, not $UCX_VERSION; choose another with --with-ucx])])

@@ -9,7 +9,7 @@
 
 ucs_status_t chime_iface_get_device_address(uct_iface_h iface, uct_device_addr_t *address)
 {
-    *(chime_device_address_t *)address = chime_link_device_address(&chime_iface(iface)->link);
+    *(chime_device_address_t *)address = chime_iface(iface)->link.address.device;
     return UCS_OK;
 }
 
@@ -38,10 +38,10 @@ __attribute__((format(printf, 2, 3))) static int unreachable(const ucx_reachable
     return 0;
 }
 
-static int reaches_device(const chime_link_t *link, const ucx_reachable_params_t *params)
+static int reaches_device(const chime_link_t *link, const chime_device_address_t *theirs,
+                          const ucx_reachable_params_t *params)
 {
-    const chime_device_address_t *theirs = (const chime_device_address_t *)params->device_addr;
-    const chime_device_address_t ours = chime_link_device_address(link);
+    const chime_device_address_t ours = link->address.device;
     const struct in6_addr ip = theirs->ip;
     const chime_sockaddr_t address = chime_sockaddr_make(&ip, 0, 0);
 
@@ -65,30 +65,39 @@ static int reaches_device(const chime_link_t *link, const ucx_reachable_params_t
     return 1;
 }
 
-int chime_iface_is_reachable_v2(uct_iface_h iface, const ucx_reachable_params_t *params)
+static int reaches_iface(const chime_link_t *link, const ucx_reachable_params_t *params)
 {
     const chime_iface_address_t *address = (const chime_iface_address_t *)params->iface_addr;
+    const size_t length = has(params, UCX_REACHABLE_FIELD_IFACE_ADDR_LENGTH)
+                              ? params->iface_addr_length
+                              : sizeof(*address);
 
+    if (length != 0 && *(const uint8_t *)address != CHIME_WIRE_VERSION) {
+        return unreachable(params, "the peer speaks version %u of chime's protocol, not %u",
+                           *(const uint8_t *)address, CHIME_WIRE_VERSION);
+    }
+    if (length < sizeof(*address)) {
+        return unreachable(params, "the interface address is short");
+    }
+    if (address->port == 0 || address->token == 0 || (address->token & CHIME_KEY_PATH) != 0) {
+        return unreachable(params, "the interface address is damaged");
+    }
+    return reaches_device(link, &address->device, params);
+}
+
+int chime_iface_is_reachable_v2(uct_iface_h iface, const ucx_reachable_params_t *params)
+{
+    const chime_link_t *link = &chime_iface(iface)->link;
+
+    if (has(params, UCX_REACHABLE_FIELD_IFACE_ADDR) && params->iface_addr != NULL) {
+        return reaches_iface(link, params);
+    }
     if (!has(params, UCX_REACHABLE_FIELD_DEVICE_ADDR) || params->device_addr == NULL ||
         (has(params, UCX_REACHABLE_FIELD_DEVICE_ADDR_LENGTH) &&
          params->device_addr_length < sizeof(chime_device_address_t))) {
         return unreachable(params, "the device address is missing or short");
     }
-
-    if (has(params, UCX_REACHABLE_FIELD_IFACE_ADDR) && address != NULL) {
-        if (has(params, UCX_REACHABLE_FIELD_IFACE_ADDR_LENGTH) &&
-            params->iface_addr_length < sizeof(*address)) {
-            return unreachable(params, "the interface address is short");
-        }
-        if (address->version != CHIME_WIRE_VERSION) {
-            return unreachable(params, "the peer speaks version %u of chime's protocol, not %u",
-                               address->version, CHIME_WIRE_VERSION);
-        }
-        if (address->port == 0 || address->token == 0 || (address->token & CHIME_KEY_PATH) != 0) {
-            return unreachable(params, "the interface address is damaged");
-        }
-    }
-    return reaches_device(&chime_iface(iface)->link, params);
+    return reaches_device(link, (const chime_device_address_t *)params->device_addr, params);
 }
 
 int chime_iface_is_reachable(uct_iface_h iface, const uct_device_addr_t *device_address,

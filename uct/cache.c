@@ -154,6 +154,11 @@ static int try_get(chime_cache_t *cache, void *address, size_t length, unsigned 
         return ENOMEM;
     }
     entry = (entry_t *)region;
+    if (entry->loans[access] != NULL &&
+        chime_watch_is_stale(&entry->loans[access]->pin.watch, address, length)) {
+        put_entry(cache, entry, true);
+        return ESTALE;
+    }
     if (entry->loans[access] != NULL) {
         ++cache->hits;
         chime_pin_touch(&entry->loans[access]->pin);
@@ -173,7 +178,7 @@ int chime_cache_get(chime_cache_t *cache, void *address, size_t length, unsigned
 
     pthread_mutex_lock(&cache->lock);
     error = try_get(cache, address, length, access, pin_p);
-    /* The range may have been wider than asked for. It is gone, and its other registrations too. */
+    /* The range was stale, or wider than asked for. It is gone, with its other registrations. */
     if (error != 0) {
         error = try_get(cache, address, length, access, pin_p);
     }

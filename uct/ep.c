@@ -2,6 +2,7 @@
 #include "ep.h"
 
 #include "annex.h"
+#include "bounce.h"
 #include "link/order.h"
 #include "link/peer.h"
 
@@ -43,7 +44,6 @@ ucs_status_t chime_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     *ep = (chime_ep_t){
         .super.iface = params->iface,
         .conn = &chime_no_conn,
-        .device_address = *(const chime_device_address_t *)params->dev_addr,
         .iface_address = *(const chime_iface_address_t *)params->iface_addr,
         .path = (params->field_mask & UCT_EP_PARAM_FIELD_PATH_INDEX) ? params->path_index : 0,
     };
@@ -95,6 +95,7 @@ void chime_ep_destroy(uct_ep_h tl_ep)
         ucs_warn("chime endpoint %p is destroyed with pending requests", ep);
     }
     ep->status = UCS_ERR_CANCELED;
+    chime_bounce_end(ep, UCS_ERR_CANCELED);
     chime_pending_stop_waiting(ep);
     if (ep->peer != NULL) {
         chime_ep_abandon(ep);
@@ -105,16 +106,13 @@ void chime_ep_destroy(uct_ep_h tl_ep)
     if (iface->resuming == ep) {
         iface->resuming = NULL;
     }
-    if (iface->failing == ep) {
-        iface->failing = NULL;
-    }
     ucs_list_del(&ep->in_iface);
     free(ep);
 }
 
 static bool is_behind_pending(const chime_ep_t *ep)
 {
-    return ep->first_pending != NULL && chime_ep_iface(ep)->resuming != ep;
+    return ep->bounce != NULL || (ep->first_pending != NULL && chime_ep_iface(ep)->resuming != ep);
 }
 
 ucs_status_t chime_ep_admit(chime_ep_t *ep)
@@ -125,8 +123,7 @@ ucs_status_t chime_ep_admit(chime_ep_t *ep)
         return ep->status;
     }
     if (ep->peer == NULL) {
-        ep->peer = chime_peer_get(&iface->link, &ep->device_address, &ep->iface_address, ep->path,
-                                  iface->lazy);
+        ep->peer = chime_peer_get(&iface->link, &ep->iface_address, ep->path, iface->lazy);
         if (ep->peer == NULL) {
             return UCS_ERR_NO_MEMORY;
         }
@@ -187,6 +184,10 @@ static void cancel(chime_ep_t *ep)
     ep->status = ep->status != UCS_OK ? ep->status : UCS_ERR_CANCELED;
     ep->conn = &chime_no_conn;
     ep->told = false;
+    chime_bounce_end(ep, UCS_ERR_CANCELED);
+    if (ep->first_pending == NULL) {
+        chime_pending_stop_waiting(ep);
+    }
     if (is_quiet(ep)) {
         chime_quiet_cancel(ep->peer, ep);
     } else if (conn_in_use(ep) != NULL) {
@@ -261,15 +262,13 @@ ucs_status_t chime_ep_invalidate(uct_ep_h ep, const void *params)
 
 int chime_ep_is_connected(uct_ep_h tl_ep, const ucx_is_connected_params_t *params)
 {
-    const uint64_t addresses = UCX_REACHABLE_FIELD_DEVICE_ADDR | UCX_REACHABLE_FIELD_IFACE_ADDR;
     const chime_ep_t *ep = chime_ep(tl_ep);
 
-    return (params->field_mask & addresses) == addresses &&
-           memcmp(params->device_addr, &ep->device_address, sizeof(ep->device_address)) == 0 &&
+    return (params->field_mask & UCX_REACHABLE_FIELD_IFACE_ADDR) && params->iface_addr != NULL &&
            memcmp(params->iface_addr, &ep->iface_address, sizeof(ep->iface_address)) == 0;
 }
 
-/* Returns whether the program knows of what was lost. */
+/* Returns whether the endpoint has lost no request, and the program knows or need not. */
 static bool fail(chime_ep_t *ep, const chime_failure_t *failure)
 {
     chime_iface_t *iface = chime_ep_iface(ep);
@@ -278,7 +277,7 @@ static bool fail(chime_ep_t *ep, const chime_failure_t *failure)
 
     chime_pending_stop_waiting(ep);
     ep->conn = &chime_no_conn;
-    if (!failure->harmless || has_requests) {
+    if (!failure->harmless || has_requests || ep->bounce != NULL) {
         ep->flush_status = failure->status;
     }
     /* A canceled endpoint hears only so that its last flush is taken off the pending queue. */
@@ -287,14 +286,11 @@ static bool fail(chime_ep_t *ep, const chime_failure_t *failure)
     }
     ep->status = failure->status;
     ep->told = true;
-    iface->failing = ep;
+    chime_bounce_end(ep, failure->status);
     handled =
         iface->base.error_handler != NULL &&
         iface->base.error_handler(iface->base.error_handler_arg, &ep->super, ep->status) == UCS_OK;
-    /* Outside peer-error mode, UCP destroys the endpoint there and then, and tells nobody. */
-    handled &= iface->failing != NULL || !has_requests;
-    iface->failing = NULL;
-    return handled || (failure->harmless && !has_requests);
+    return !has_requests && (handled || failure->harmless);
 }
 
 void chime_ep_fail_all(chime_link_t *link, chime_peer_t *peer, const chime_failure_t *failure)
@@ -314,8 +310,9 @@ void chime_ep_fail_all(chime_link_t *link, chime_peer_t *peer, const chime_failu
         handled &= fail(ep->host != NULL ? ep->host : ep, failure);
     }
 
-    ucs_log(handled && (failure->harmless || peer_is_gone) ? UCS_LOG_LEVEL_DIAG
-                                                           : UCS_LOG_LEVEL_ERROR,
-            "%s: lost the peer at %s: %s", link->nic->device.name,
-            chime_sockaddr_name(&peer->address).text, failure->why);
+    ucs_log(handled && peer_is_gone && !failure->undelivered ? UCS_LOG_LEVEL_DIAG
+                                                             : UCS_LOG_LEVEL_ERROR,
+            "%s: lost the peer at %s%s: %s", link->nic->device.name,
+            chime_sockaddr_name(&peer->address).text,
+            failure->undelivered ? ", and data sent to it may not have arrived" : "", failure->why);
 }

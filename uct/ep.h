@@ -17,8 +17,9 @@ typedef struct chime_ep {
     chime_conn_t *conn;
 
     chime_peer_t *peer;
-    ucs_status_t status;       /* why it is finished, or UCS_OK */
-    ucs_status_t flush_status; /* once it is finished: whether anything may have been lost */
+    ucs_status_t status;         /* why it is finished, or UCS_OK */
+    ucs_status_t flush_status;   /* once it is finished: whether anything may have been lost */
+    struct chime_bounce *bounce; /* comes before the pending requests: see bounce.h */
     uct_pending_req_t *first_pending;
     uct_pending_req_t *last_pending;
 
@@ -34,7 +35,6 @@ typedef struct chime_ep {
     uct_completion_t fence; /* of the other half's work before a fence */
     bool fence_is_new;      /* that flush has yet to begin */
 
-    chime_device_address_t device_address;
     chime_iface_address_t iface_address;
     uint8_t path;
 } chime_ep_t;
@@ -93,7 +93,10 @@ void chime_ep_fail_all(chime_link_t *link, chime_peer_t *peer, const chime_failu
 /* pending.c */
 ucs_status_t chime_pending_add(uct_ep_h ep, uct_pending_req_t *request, unsigned flags);
 void chime_pending_purge(uct_ep_h ep, uct_pending_purge_callback_t callback, void *arg);
-void chime_pending_resume(chime_link_t *link, chime_peer_t *peer);
+unsigned chime_pending_resume(chime_link_t *link, chime_peer_t *peer);
+
+/* For an endpoint whose bounced transfer has just run out of room. */
+void chime_pending_wait(chime_ep_t *ep);
 
 /* Takes the endpoint off its peer's waiters, if it is there. Its requests stay, to be purged. */
 void chime_pending_stop_waiting(chime_ep_t *ep);

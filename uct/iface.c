@@ -18,8 +18,6 @@
 #define OTHER_SOCKET_LATENCY 200e-9
 /* A completion of its own, and a WQE that no other message can share. */
 #define ZERO_COPY_OVERHEAD 150e-9
-/* A put may cost a quiet peer a connection. With this, UCP writes no message of up to 2 KiB. */
-#define QUIET_PUT_OVERHEAD 500e-9
 #define PACKET_HEADERS     82 /* bytes on the wire besides a RoCEv2 packet's payload */
 
 static double bandwidth_of(const chime_port_t *port, const chime_locality_t *locality)
@@ -55,14 +53,6 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
 
     attr->cap.put.max_bcopy = attr->cap.get.max_bcopy = CHIME_LARGE_FRAME;
     attr->cap.put.max_zcopy = attr->cap.get.max_zcopy = iface->max_transfer;
-    /*
-     * On a full node UCP would fetch messages from 800 bytes on, and so take quiet peers to
-     * connections. It wants this much for each of two paths. Puts can have no such minimum, as
-     * ucp_put() would then copy at every size.
-     */
-    if (iface->link.datagrams != NULL) {
-        attr->cap.get.min_zcopy = CHIME_LARGE_FRAME / 2;
-    }
     attr->cap.put.max_iov = nic->caps.max_sge;
     attr->cap.get.max_iov = 1;
     attr->cap.am.opt_zcopy_align = attr->cap.put.opt_zcopy_align = attr->cap.get.opt_zcopy_align =
@@ -97,9 +87,6 @@ ucs_status_t chime_iface_estimate_perf(uct_iface_h iface, ucx_perf_attr_t *attr)
     if (attr->operation == UCX_OP_AM_ZCOPY || attr->operation == UCX_OP_PUT_ZCOPY) {
         attr->send_post_overhead += ZERO_COPY_OVERHEAD;
     }
-    if (attr->operation == UCX_OP_PUT_ZCOPY && chime_iface(iface)->link.datagrams != NULL) {
-        attr->send_post_overhead += QUIET_PUT_OVERHEAD;
-    }
     return status;
 }
 
@@ -132,10 +119,34 @@ static ucs_status_t iface_fence(uct_iface_h iface, unsigned flags)
     return UCS_OK;
 }
 
-static ucs_status_t iface_event_fd_get(uct_iface_h iface, int *fd_p)
+static bool is_forked_child;
+
+static void note_fork(void)
 {
-    *fd_p = chime_iface(iface)->link.mailbox.fd;
-    return UCS_OK;
+    is_forked_child = true;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+/* UCP leaves an idle interface to UCX's event thread, which a forked child may not have. */
+static void relay_event(int fd, void *unused)
+{
+    ucs_async_dispatch_handlers(&fd, 1, UCS_EVENT_SET_EVREAD);
+}
+
+static ucs_status_t iface_event_fd_get(uct_iface_h tl_iface, int *fd_p)
+{
+    chime_iface_t *iface = chime_iface(tl_iface);
+
+    *fd_p = iface->link.mailbox.fd;
+    if (!is_forked_child || iface->relay.started) {
+        return UCS_OK;
+    }
+    iface->relay.on_edges = true;
+    return chime_reader_start(&iface->relay, *fd_p, relay_event, NULL);
 }
 
 /* Sends and receives share their CQs, so any event may wake the caller. */
@@ -148,6 +159,7 @@ static void iface_close(uct_iface_h tl_iface)
 {
     chime_iface_t *iface = chime_iface(tl_iface);
 
+    chime_reader_stop(&iface->relay);
     uct_base_iface_progress_disable(tl_iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
     while (!ucs_list_is_empty(&iface->eps)) {
         chime_ep_destroy(&ucs_list_head(&iface->eps, chime_ep_t, in_iface)->super);
@@ -277,9 +289,8 @@ ucs_status_t chime_iface_open(uct_md_h tl_md, uct_worker_h worker, const uct_ifa
         ucs_error("%s has no usable port %s", md->nic->device.name, params->mode.device.dev_name);
         return UCS_ERR_NO_DEVICE;
     }
-    if ((status = chime_settings_apply((const chime_iface_settings_t *)settings, &config)) !=
-            UCS_OK ||
-        (status = read_layout(params, &config)) != UCS_OK) {
+    chime_settings_apply((const chime_iface_settings_t *)settings, &config);
+    if ((status = read_layout(params, &config)) != UCS_OK) {
         return status;
     }
 

@@ -19,7 +19,7 @@ typedef struct {
     ucs_list_link_t annexes;
     unsigned waiting_eps;      /* have pending requests */
     struct chime_ep *resuming; /* whose pending request is running */
-    struct chime_ep *failing;  /* whose error callback is running */
+    chime_reader_t relay;      /* in a forked child: see relay_event() */
     chime_tally_t tally;
 } chime_iface_t;
 

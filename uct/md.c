@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <ucs/async/async_fwd.h>
 #include <ucs/debug/log_def.h>
 
 /* UCX's own figures for a verbs device, by which it weighs a copy against a registration. */
@@ -130,14 +129,9 @@ void chime_md_close(uct_md_h tl_md)
     free(md);
 }
 
-static void on_device_events(int fd, ucs_event_set_types_t events, void *nic)
+static void on_device_events(int fd, void *nic)
 {
     chime_nic_handle_events(nic);
-
-    /* A device that has gone leaves its descriptor ready for ever. */
-    if (events & UCS_EVENT_SET_EVERR) {
-        ucs_async_modify_handler(fd, UCS_EVENT_SET_EDGE_TRIGGERED);
-    }
 }
 
 static chime_nic_t *open_nic_named(const char *name, const chime_md_settings_t *settings)

@@ -1,15 +1,21 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "md.h"
 
+#include "hooks.h"
 #include "link/pool.h"
+#include "mappings.h"
 #include "nic/report.h"
-#include "watch.h"
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
-/* What UCP asks for a rendezvous source, which is only ever read. */
-#define RENDEZVOUS_SOURCE (UCT_MD_MEM_ACCESS_RMA | UCT_MD_MEM_FLAG_HIDE_ERRORS)
+#define READ_RIGHTS (UCT_MD_MEM_ACCESS_LOCAL_READ | UCT_MD_MEM_ACCESS_REMOTE_GET)
+
+/* Packed for memory that the device cannot reach. UCP then sends its data as messages. */
+#define NO_KEY UINT64_MAX
+
+static const chime_watch_t unpinned = {.stale_end = UINTPTR_MAX};
 
 ucs_status_t chime_memory_open(chime_memory_t *memory, chime_nic_t *nic,
                                const chime_md_settings_t *settings)
@@ -18,8 +24,7 @@ ucs_status_t chime_memory_open(chime_memory_t *memory, chime_nic_t *nic,
     pthread_mutex_init(&memory->lock, NULL);
     memory->cache = NULL;
 
-    if (memory->pinner.may_cache &&
-        (settings->cache == UCS_YES || (settings->cache != UCS_NO && !UCX_CACHES_REGISTRATIONS))) {
+    if (settings->cache == UCS_YES || (settings->cache != UCS_NO && !UCX_CACHES_REGISTRATIONS)) {
         ucs_status_t status = chime_cache_open(&memory->pinner, settings->cache_max_regions,
                                                settings->cache_max_bytes, &memory->cache);
 
@@ -60,40 +65,77 @@ static unsigned verbs_access(const chime_nic_t *nic, uint64_t flags)
     return access;
 }
 
-static bool is_only_read(uint64_t flags)
+/*
+ * UCP uses a region for more than it asked. ucp_mem_map() names no rights in a context without
+ * RMA, takes any region from the cache, and its handle serves either end of a rendezvous. UCP asks
+ * for remote reading only along with all the rest, so a narrower request for it is taken exactly.
+ */
+static uint64_t rights_counted_on(uint64_t flags)
 {
-    const uint64_t writes = UCT_MD_MEM_ACCESS_LOCAL_WRITE | UCT_MD_MEM_ACCESS_REMOTE_PUT |
-                            UCT_MD_MEM_ACCESS_REMOTE_ATOMIC;
-
-    return (flags & RENDEZVOUS_SOURCE) == RENDEZVOUS_SOURCE || (flags & writes) == 0;
+    return (flags & UCT_MD_MEM_ACCESS_REMOTE_GET) ? flags : flags | UCT_MD_MEM_ACCESS_RMA;
 }
 
-static int fill_handle(chime_memory_t *memory, void *address, size_t length, unsigned access,
-                       chime_memh_t *memh)
+static int pin_handle(chime_memory_t *memory, chime_memh_t *memh, unsigned access)
 {
-    const chime_pin_t *pin = &memh->own;
+    chime_pin_t *pin = &memh->own;
     int error;
 
-    *memh = (chime_memh_t){.own = {.address = address, .length = length, .access = access},
-                           .owns = memory->cache == NULL};
-    if (memh->owns) {
-        error = chime_pin(&memory->pinner, &memh->own);
-    } else {
-        error = chime_cache_get(memory->cache, address, length, access, &memh->cached);
-        pin = memh->cached;
-    }
+    pin->access = access;
+    error = memory->cache == NULL
+                ? chime_pin(&memory->pinner, pin)
+                : chime_cache_get(memory->cache, pin->address, pin->length, access, &pin);
     if (error == 0) {
+        memh->owns = pin == &memh->own;
+        memh->cached = memh->owns ? NULL : pin;
         memh->lkey = pin->mr.lkey;
         memh->shift = pin->shift;
+        memh->watch = &pin->watch;
     }
     return error;
+}
+
+static void report_shortage(const chime_memory_t *memory, size_t length, int error)
+{
+    static bool said;
+
+    chime_log_refusal(memory->pinner.nic,
+                      __atomic_exchange_n(&said, true, __ATOMIC_RELAXED) ? UCS_LOG_LEVEL_DEBUG
+                                                                         : UCS_LOG_LEVEL_WARN,
+                      CHIME_RESOURCE_ZERO_COPY, length, error);
+    if (memory->cache == NULL) {
+        chime_pins_shed(length); /* UCP's cache has then made room for the next region. */
+    }
+}
+
+/* After the device has refused: makes a handle whose data is copied, if the CPU can do that. */
+static bool do_without(chime_memory_t *memory, chime_memh_t *memh, uint64_t flags, int error)
+{
+    void *address = memh->own.address;
+    const size_t length = memh->own.length;
+    const uint64_t rights = flags & UCT_MD_MEM_ACCESS_ALL;
+    const bool is_source = rights != 0 && (rights & ~READ_RIGHTS) == 0;
+    const bool is_sink = (rights & UCT_MD_MEM_ACCESS_RMA) != 0 && (rights & READ_RIGHTS) == 0;
+
+    if (!chime_mappings_allow(address, length, is_sink ? PROT_WRITE : PROT_READ) ||
+        (!UCX_FENCES_EMULATED_RMA && (flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC))) {
+        return false;
+    }
+    /* Read-only pages, and a file's on a disk, can be pinned only for reading. */
+    if (error == EFAULT && pin_handle(memory, memh, is_source ? IBV_ACCESS_REMOTE_READ : 0) == 0) {
+        memh->only_source = !is_source;
+    } else {
+        report_shortage(memory, length, error);
+    }
+    /* A cache would take the handle to have all that it asked for, and never try again. */
+    chime_caches_drop(address, length);
+    return true;
 }
 
 ucs_status_t chime_memory_register(uct_md_h md, void *address, size_t length,
                                    const ucx_mem_reg_params_t *params, uct_mem_h *memh_p)
 {
     chime_memory_t *memory = &chime_md(md)->memory;
-    chime_nic_t *nic = memory->pinner.nic;
+    const chime_nic_t *nic = memory->pinner.nic;
     uint64_t flags = (params->field_mask & UCX_MEM_REG_FIELD_FLAGS) ? params->flags : 0;
     chime_memh_t *memh = malloc(sizeof(*memh));
     int error;
@@ -101,25 +143,13 @@ ucs_status_t chime_memory_register(uct_md_h md, void *address, size_t length,
     if (memh == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    error =
-        fill_handle(memory, address, length, verbs_access(nic, flags | UCX_IMPLIED_ACCESS), memh);
+    *memh = (chime_memh_t){.watch = &unpinned, .own = {.address = address, .length = length}};
+    error = pin_handle(memory, memh, verbs_access(nic, rights_counted_on(flags)));
 
-    /* Read-only pages, and a file's on a disk, cannot be pinned for writing. */
-    if (error == EFAULT && is_only_read(flags)) {
-        error = fill_handle(memory, address, length, IBV_ACCESS_REMOTE_READ, memh);
-        if (error == 0) {
-            /* UCP takes it to have all the rights, and must not receive into it later. */
-            chime_caches_drop(address, length);
-        }
-    }
-
-    if (error != 0) {
+    if (error != 0 && (length == 0 || !do_without(memory, memh, flags, error))) {
         chime_log_refusal(
             nic, (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
             CHIME_RESOURCE_MR, length, error);
-        if (memory->cache == NULL && chime_may_be_shortage(nic, error)) {
-            chime_pins_shed(length); /* UCP's cache has then made room for the next try. */
-        }
         free(memh);
         return UCS_ERR_IO_ERROR;
     }
@@ -181,20 +211,24 @@ ucs_status_t chime_key_pack(uct_md_h md, uct_mem_h tl_memh, void *address, size_
     chime_memory_t *memory = &chime_md(md)->memory;
     chime_memh_t *memh = tl_memh;
     unsigned flags = (params->field_mask & UCX_MKEY_PACK_FIELD_FLAGS) ? params->flags : 0;
-    const chime_pin_t *pin = memh->cached != NULL ? memh->cached : &memh->own;
+    const chime_pin_t *pin = memh->cached != NULL && flags == 0 ? memh->cached : &memh->own;
+    int error;
 
     if (flags & ~UCX_MKEY_PACK_FLAGS_INVALIDATE) {
         return UCS_ERR_UNSUPPORTED;
     }
-    if (flags != 0 && memh->cached != NULL) {
-        int error = make_own_region(memory, memh);
+    if (address == NULL) {
+        address = memh->own.address;
+        length = memh->own.length;
+    }
 
-        if (error != 0) {
-            chime_log_refusal(memory->pinner.nic, UCS_LOG_LEVEL_ERROR, CHIME_RESOURCE_MR,
-                              memh->own.length, error);
-            return UCS_ERR_IO_ERROR;
-        }
-        pin = &memh->own;
+    chime_store64(buffer, NO_KEY);
+    if (chime_memh_needs_copy(memh, address, length, true)) {
+        return UCS_OK;
+    }
+    if (flags != 0 && memh->cached != NULL && (error = make_own_region(memory, memh)) != 0) {
+        report_shortage(memory, memh->own.length, error);
+        return UCS_OK;
     }
     chime_store64(buffer, pin->shift + (flags != 0 ? CHIME_RKEY_REVOCABLE : 0) + pin->mr.rkey);
     return UCS_OK;
@@ -205,7 +239,7 @@ ucs_status_t chime_key_unpack(uct_component_h component, const void *buffer, con
 {
     *rkey_p = chime_load64(buffer);
     *handle_p = NULL;
-    return UCS_OK;
+    return *rkey_p != NO_KEY ? UCS_OK : UCS_ERR_UNREACHABLE;
 }
 
 ucs_status_t chime_key_compare(uct_component_h component, uct_rkey_t a, uct_rkey_t b,

@@ -17,10 +17,20 @@ typedef struct {
 typedef struct {
     uint32_t lkey;
     uint64_t shift;
+    const chime_watch_t *watch; /* of the region behind lkey. With no region, all is stale. */
+    bool only_source;           /* the device may not write it, though that was asked for */
     chime_pin_t *cached;
     chime_pin_t own; /* beside a cached region, made only for a key that may be invalidated */
     bool owns;
 } chime_memh_t;
+
+/* Must these bytes pass through chime's own buffers? */
+CHIME_INLINE bool chime_memh_needs_copy(const chime_memh_t *memh, const void *address,
+                                        size_t length, bool is_written)
+{
+    return chime_unlikely(is_written && memh->only_source) ||
+           chime_watch_is_stale(memh->watch, address, length);
+}
 
 /* A remote key is the device's, plus this if it was packed for invalidation, plus the shift. */
 #define CHIME_RKEY_REVOCABLE CHIME_BIT(32)

@@ -4,6 +4,7 @@
 #define CHIME_UCT_OPERATIONS_H
 
 #include "annex.h"
+#include "bounce.h"
 #include "link/rma.h"
 
 /* Logs that `what` is over its limit, and returns UCS_ERR_INVALID_PARAM. */
@@ -40,23 +41,34 @@ CHIME_INLINE size_t chime_iov_length(const uct_iov_t *iov)
     return iov->length * iov->count;
 }
 
-/* Leaves out the empty entries. Returns how many there are then, and adds to `length`. */
-CHIME_INLINE unsigned chime_iov_to_sges(const uct_iov_t *iov, size_t iov_count,
-                                        struct ibv_sge *sges, size_t *length)
+typedef struct {
+    unsigned count; /* of SGEs: empty entries have none */
+    size_t length;
+    bool needs_copy;
+} chime_gathered_t;
+
+CHIME_INLINE chime_gathered_t chime_iov_to_sges(const uct_iov_t *iov, size_t iov_count,
+                                                bool is_written, struct ibv_sge *sges)
 {
-    unsigned count = 0;
+    chime_gathered_t all = {0};
 
     for (const uct_iov_t *end = iov + iov_count; iov < end; ++iov) {
-        if (chime_iov_length(iov) != 0) {
-            static const chime_memh_t unregistered;
-            const chime_memh_t *memh = iov->memh != NULL ? iov->memh : &unregistered;
+        const size_t length = chime_iov_length(iov);
+        const chime_memh_t *memh = iov->memh;
 
-            sges[count++] = (struct ibv_sge){(uintptr_t)iov->buffer + memh->shift,
-                                             chime_iov_length(iov), memh->lkey};
-            *length += chime_iov_length(iov);
+        if (length == 0) {
+            continue;
+        }
+        all.length += length;
+        if (chime_unlikely(memh == NULL) ||
+            chime_memh_needs_copy(memh, iov->buffer, length, is_written)) {
+            all.needs_copy = true;
+        } else {
+            sges[all.count++] =
+                (struct ibv_sge){(uintptr_t)iov->buffer + memh->shift, length, memh->lkey};
         }
     }
-    return count;
+    return all;
 }
 
 CHIME_INLINE chime_wr_t chime_remote(chime_opcode_t opcode, uint64_t address, uct_rkey_t rkey)
@@ -132,17 +144,19 @@ CHIME_INLINE ucs_status_t chime_am_zcopy(const chime_nic_path_t *nic, chime_ep_t
                                          uct_completion_t *completion)
 {
     struct ibv_sge sges[CHIME_MAX_SGE];
-    size_t length = header_length;
-    unsigned count;
+    chime_gathered_t payload;
+    size_t length;
 
     CHIME_CHECK_ID(id);
     CHIME_CHECK_LIMIT("a message's header length", header_length, CHIME_MAX_AM_HEADER);
     CHIME_CHECK_LIMIT("the iov count", iov_count, chime_ep_iface(ep)->link.nic->caps.max_sge - 1);
-    count = 1 + chime_iov_to_sges(iov, iov_count, sges + 1, &length);
+    payload = chime_iov_to_sges(iov, iov_count, false, sges + 1);
+    length = header_length + payload.length;
     CHIME_CHECK_LIMIT("a message's length", length, CHIME_MAX_PAYLOAD);
     CHIME_CHECK_ROUTE(
         ep, chime_quiet_send_gather(ep->peer, id, header, header_length, iov, iov_count, length));
-    return chime_send_gather(nic, ep->conn, id, header, header_length, iov, sges, count, length,
+    return chime_send_gather(nic, ep->conn, id, header, header_length, iov, sges,
+                             payload.needs_copy ? 0 : 1 + payload.count, length,
                              (chime_finish_t){ep, completion});
 }
 
@@ -174,14 +188,17 @@ CHIME_INLINE ucs_status_t chime_rma_zcopy(const chime_nic_path_t *nic, chime_ep_
 {
     const chime_iface_t *iface = chime_ep_iface(ep);
     struct ibv_sge sges[CHIME_MAX_SGE];
-    size_t length = 0;
-    unsigned count;
+    chime_gathered_t all;
 
     CHIME_CHECK_LIMIT("the iov count", iov_count,
                       opcode == CHIME_WR_READ ? 1 : iface->link.nic->caps.max_sge);
-    count = chime_iov_to_sges(iov, iov_count, sges, &length);
-    CHIME_CHECK_LIMIT("a transfer's length", length, iface->max_transfer);
-    if (count == 0) {
+    all = chime_iov_to_sges(iov, iov_count, opcode == CHIME_WR_READ, sges);
+    CHIME_CHECK_LIMIT("a transfer's length", all.length, iface->max_transfer);
+    if (chime_unlikely(all.needs_copy)) {
+        return chime_bounce_start(ep, iov, iov_count, chime_remote(opcode, address, rkey),
+                                  rkey & CHIME_RKEY_REVOCABLE, completion);
+    }
+    if (all.count == 0) {
         return UCS_OK;
     }
     if (chime_unlikely(rkey & CHIME_RKEY_REVOCABLE)) {
@@ -194,8 +211,8 @@ CHIME_INLINE ucs_status_t chime_rma_zcopy(const chime_nic_path_t *nic, chime_ep_
         ep = carrier;
     }
     CHIME_CHECK_READY(ep);
-    return chime_rma_gather(nic, ep->conn, chime_remote(opcode, address, rkey), sges, count, length,
-                            (chime_finish_t){ep, completion});
+    return chime_rma_gather(nic, ep->conn, chime_remote(opcode, address, rkey), sges, all.count,
+                            all.length, (chime_finish_t){ep, completion});
 }
 
 CHIME_INLINE ucs_status_t chime_get_bcopy(const chime_nic_path_t *nic, chime_ep_t *ep,

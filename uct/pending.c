@@ -3,6 +3,7 @@
 #include "ep.h"
 
 #include "annex.h"
+#include "bounce.h"
 #include "link/rma.h"
 
 /* Requests that one endpoint runs before the next has its turn. */
@@ -48,7 +49,7 @@ static void start_waiting(chime_ep_t *ep, chime_peer_t *peer)
     ++chime_ep_iface(ep)->waiting_eps;
     ucs_list_add_tail(&peer->waiters, &ep->in_waiters);
     if (peer->conn != NULL) {
-        chime_conn_schedule(peer->conn);
+        chime_conn_schedule_and_wake(peer->conn);
     }
 }
 
@@ -64,7 +65,7 @@ void chime_pending_stop_waiting(chime_ep_t *ep)
 /* True only if no operation could answer NO_RESOURCE, or the caller would try for ever. */
 static bool can_send(chime_ep_t *ep)
 {
-    const chime_link_t *link = &chime_ep_iface(ep)->link;
+    chime_link_t *link = &chime_ep_iface(ep)->link;
     ucs_status_t status = chime_ep_ready_for_message(ep);
 
     if (status == CHIME_BY_DATAGRAM) {
@@ -91,16 +92,35 @@ static chime_peer_t *obstacle_of(chime_ep_t *ep)
 
 static chime_peer_t *find_obstacle(chime_ep_t *ep)
 {
-    chime_peer_t *peer = obstacle_of(ep);
+    struct chime_bounce *bounce = ep->bounce;
+    chime_peer_t *peer;
 
-    return peer == NULL && ep->annex != NULL && ep->annex->peer != NULL ? obstacle_of(ep->annex)
-                                                                        : peer;
+    /* What a bounced transfer waits for is found as for any other operation. */
+    ep->bounce = NULL;
+    peer = obstacle_of(ep);
+    if (peer == NULL && ep->annex != NULL && ep->annex->peer != NULL) {
+        peer = obstacle_of(ep->annex);
+    }
+    ep->bounce = bounce;
+    return peer;
+}
+
+void chime_pending_wait(chime_ep_t *ep)
+{
+    chime_peer_t *obstacle = find_obstacle(ep);
+
+    start_waiting(ep, obstacle != NULL ? obstacle : ep->peer);
+}
+
+static bool has_work(const chime_ep_t *ep)
+{
+    return ep->bounce != NULL || ep->first_pending != NULL;
 }
 
 ucs_status_t chime_pending_add(uct_ep_h tl_ep, uct_pending_req_t *request, unsigned flags)
 {
     chime_ep_t *ep = chime_ep(tl_ep);
-    chime_peer_t *obstacle;
+    chime_peer_t *obstacle = NULL;
 
     set_next(request, NULL);
     if (ep->first_pending != NULL) {
@@ -109,7 +129,7 @@ ucs_status_t chime_pending_add(uct_ep_h tl_ep, uct_pending_req_t *request, unsig
         return UCS_OK;
     }
 
-    if ((obstacle = find_obstacle(ep)) == NULL) {
+    if (ep->bounce == NULL && (obstacle = find_obstacle(ep)) == NULL) {
         return UCS_ERR_BUSY;
     }
     ep->first_pending = ep->last_pending = request;
@@ -124,7 +144,9 @@ void chime_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t callback, 
 
     /* A callback may add its request again. */
     ep->first_pending = NULL;
-    chime_pending_stop_waiting(ep);
+    if (ep->bounce == NULL) {
+        chime_pending_stop_waiting(ep);
+    }
     while (request != NULL) {
         uct_pending_req_t *next = next_of(request);
 
@@ -135,23 +157,41 @@ void chime_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t callback, 
     }
 }
 
+/* Goes on with the endpoint's oldest work. A callback may destroy the endpoint. */
+static ucs_status_t run_oldest(const chime_iface_t *iface, chime_ep_t *ep)
+{
+    uct_pending_req_t *request;
+    ucs_status_t status;
+
+    if (ep->bounce != NULL) {
+        if ((status = chime_bounce_advance(ep)) == UCS_ERR_NO_RESOURCE) {
+            return status;
+        }
+        chime_bounce_end(ep, status);
+        return UCS_OK;
+    }
+
+    /* Off the queue first, since a request that succeeds may be freed by then. */
+    request = pop(ep);
+    status = request->func(request);
+    if (status != UCS_OK && iface->resuming != NULL) {
+        push_front(ep, request);
+    }
+    return status;
+}
+
 /* Returns whether the endpoint has stopped for want of that peer's resources. */
-static bool take_turn(chime_iface_t *iface, chime_peer_t *peer, chime_ep_t *ep)
+static bool take_turn(chime_iface_t *iface, chime_peer_t *peer, chime_ep_t *ep, unsigned *advanced)
 {
     ucs_status_t status = UCS_OK;
     chime_peer_t *obstacle = NULL;
 
     iface->resuming = ep;
-    for (unsigned i = 0; i < TURN && ep->first_pending != NULL && !UCS_STATUS_IS_ERR(status); ++i) {
-        /* Off the queue first, since a request that succeeds may be freed by then. */
-        uct_pending_req_t *request = pop(ep);
-
-        status = request->func(request);
+    for (unsigned i = 0; i < TURN && has_work(ep) && !UCS_STATUS_IS_ERR(status); ++i) {
+        status = run_oldest(iface, ep);
+        *advanced += !UCS_STATUS_IS_ERR(status);
         if (iface->resuming == NULL) {
             return false; /* the callback has destroyed the endpoint */
-        }
-        if (status != UCS_OK) {
-            push_front(ep, request);
         }
     }
     if (ep->annex != NULL && UCS_STATUS_IS_ERR(status)) {
@@ -161,21 +201,24 @@ static bool take_turn(chime_iface_t *iface, chime_peer_t *peer, chime_ep_t *ep)
     iface->resuming = NULL;
 
     chime_pending_stop_waiting(ep);
-    if (ep->first_pending != NULL) {
+    if (has_work(ep)) {
         start_waiting(ep, obstacle);
     }
     return UCS_STATUS_IS_ERR(status) && obstacle == peer;
 }
 
-void chime_pending_resume(chime_link_t *link, chime_peer_t *peer)
+unsigned chime_pending_resume(chime_link_t *link, chime_peer_t *peer)
 {
     chime_iface_t *iface = chime_container_of(link, chime_iface_t, link);
+    unsigned advanced = 0;
     bool stopped = false;
 
     /* Whoever stopped has gone to the back, so the next starts first when resources return. */
     while (!stopped && !ucs_list_is_empty(&peer->waiters)) {
-        stopped = take_turn(iface, peer, ucs_list_head(&peer->waiters, chime_ep_t, in_waiters));
+        stopped = take_turn(iface, peer, ucs_list_head(&peer->waiters, chime_ep_t, in_waiters),
+                            &advanced);
     }
+    return advanced;
 }
 
 void chime_pending_restart(chime_ep_t *ep)

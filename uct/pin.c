@@ -2,12 +2,14 @@
 #include "pin.h"
 
 #include "base/bits.h"
+#include "hooks.h"
+#include "nic/budget.h"
 #include "nic/control.h"
 #include "nic/release.h"
 #include "nic/report.h"
-#include "watch.h"
 
 #include <errno.h>
+#include <sys/sysinfo.h>
 
 /* libibverbs exports these for providers. They do nothing on kernels that copy pinned pages. */
 int ibv_dontfork_range(void *base, size_t size);
@@ -20,18 +22,33 @@ static struct {
     size_t bytes, count;
 } held = {.lock = PTHREAD_MUTEX_INITIALIZER, .pins = UCS_LIST_INITIALIZER(&held.pins, &held.pins)};
 
+static void reset_lock(void)
+{
+    pthread_mutex_init(&held.lock, NULL);
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, reset_lock);
+}
+
 void chime_pinner_init(chime_pinner_t *pinner, chime_nic_t *nic, bool watch, bool cache_shared)
 {
+    /* Half of the device's keys, shared out as if each CPU ran one process. */
+    const unsigned share = nic->device.attr.max_mr / 2 / get_nprocs();
+
     *pinner = (chime_pinner_t){.nic = nic,
                                .watches = watch,
-                               .may_cache = !watch || chime_watch_start(),
-                               .may_cache_shared = !watch || cache_shared};
+                               .may_cache_shared = cache_shared,
+                               .max_cached = MIN(MAX(share, 1), CHIME_MAX_WATCHES / 2)};
     pthread_rwlock_init(&pinner->floor_lock, NULL);
+    chime_monitor_hold();
     ibv_fork_init();
 }
 
 void chime_pinner_cleanup(chime_pinner_t *pinner)
 {
+    chime_monitor_release();
     pthread_rwlock_destroy(&pinner->floor_lock);
 }
 
@@ -84,19 +101,17 @@ bool chime_pins_shed(size_t bytes)
 }
 
 /*
- * UCP's cache has no bound, and gives up when a registration is refused. Nor can it make room
- * during one. So half of what may be registered is kept free beforehand.
+ * UCP's cache has no bound, and cannot make room during a registration. So caches get half of the
+ * locked-memory limit, and leave room for another region like this one.
  */
-static void admit(const chime_pinner_t *pinner, chime_pin_t *pin)
+static void admit(const chime_pinner_t *pinner, chime_pin_t *pin, size_t limit)
 {
-    size_t max_bytes = chime_locked_memory_limit() / 2;
-    size_t max_count = pinner->nic->device.attr.max_mr / 2;
+    const size_t size = pinned_size(pin), room = chime_budget_for_users();
+    const size_t max_bytes = MIN(limit / 2, MAX(size, room - MIN(room, size)));
 
-    if (pinner->watches) {
-        chime_watch_refresh();
-    }
-    if (!pinner->may_cache || pinned_size(pin) > max_bytes ||
-        (!pinner->may_cache_shared && chime_pages_are_shared(pin->address, pin->length))) {
+    if (size > max_bytes ||
+        (pinner->watches &&
+         !chime_watch_start(&pin->watch, pin->address, pin->length, pinner->may_cache_shared))) {
         chime_caches_drop(pin->address, pin->length);
         return;
     }
@@ -107,7 +122,7 @@ static void admit(const chime_pinner_t *pinner, chime_pin_t *pin)
     ++held.count;
     pthread_mutex_unlock(&held.lock);
 
-    while (shed_oldest_over(max_bytes, max_count) != 0) {
+    while (shed_oldest_over(max_bytes, pinner->max_cached) != 0) {
     }
 }
 
@@ -136,9 +151,13 @@ static int register_above_floor(chime_pinner_t *pinner, chime_pin_t *pin)
 
 int chime_pin(chime_pinner_t *pinner, chime_pin_t *pin)
 {
+    const size_t limit = chime_budget_refresh();
     int error;
 
     ucs_list_head_init(&pin->by_age);
+    if (!chime_budget_has_bytes(pinned_size(pin)) || !chime_budget_has_key(pinner->nic)) {
+        return ENOMEM;
+    }
     if (ibv_dontfork_range(pin->address, pin->length) != 0) {
         return EFAULT;
     }
@@ -148,7 +167,8 @@ int chime_pin(chime_pinner_t *pinner, chime_pin_t *pin)
         ibv_dofork_range(pin->address, pin->length);
         return error;
     }
-    admit(pinner, pin);
+    chime_budget_charge((ssize_t)pinned_size(pin), 1);
+    admit(pinner, pin, limit);
     return 0;
 }
 
@@ -158,6 +178,8 @@ static void leave_addresses(chime_pin_t *pin)
     pthread_mutex_lock(&held.lock);
     unlist_locked(pin);
     pthread_mutex_unlock(&held.lock);
+    chime_watch_stop(&pin->watch);
+    chime_budget_charge(-(ssize_t)pinned_size(pin), -1);
     ibv_dofork_range(pin->address, pin->length);
 }
 

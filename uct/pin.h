@@ -3,6 +3,7 @@
 #ifndef CHIME_UCT_PIN_H
 #define CHIME_UCT_PIN_H
 
+#include "monitor.h"
 #include "nic/nic.h"
 
 /* A shift is a multiple of this, so that it travels in the upper bits of a remote key. */
@@ -12,8 +13,8 @@
 typedef struct {
     chime_nic_t *nic;
     bool watches;
-    bool may_cache;
     bool may_cache_shared;
+    unsigned max_cached; /* regions */
 
     /*
      * Drivers hand out a freed key again at once. So every later region is shifted, in the
@@ -29,13 +30,14 @@ typedef struct {
     void *address;
     size_t length;
     unsigned access;
+    chime_watch_t watch;
     ucs_list_link_t by_age; /* empty once the caches have been told to drop it */
 } chime_pin_t;
 
 void chime_pinner_init(chime_pinner_t *pinner, chime_nic_t *nic, bool watch, bool cache_shared);
 void chime_pinner_cleanup(chime_pinner_t *pinner);
 
-/* Takes the pin's address, length and access, and sets the rest. */
+/* Takes the pin's address, length and access. The rest is zero, and is set. */
 int chime_pin(chime_pinner_t *pinner, chime_pin_t *pin);
 
 /* Does not stall. The keys may outlast the call, and may come to life again. */

@@ -8,6 +8,7 @@
 
 #include "link/link.h"
 
+#include <ucs/async/async_fwd.h>
 #include <ucs/config/parser.h>
 #include <ucs/datastruct/linear_func.h>
 #include <ucs/memory/rcache.h>
@@ -19,8 +20,8 @@
 /* Before, UCP registers a rendezvous buffer anew each time, and leaves caching to the transport. */
 #define UCX_CACHES_REGISTRATIONS UCX_SINCE(16)
 
-/* In 1.16, UCP's cache lends a region for any use, whatever rights it was registered with. */
-#define UCX_IMPLIED_ACCESS (UCT_VERNO_MINOR == 16 ? UCT_MD_MEM_ACCESS_ALL : 0)
+/* Before, UCP's fence lets a put overtake an earlier one that it has emulated by messages. */
+#define UCX_FENCES_EMULATED_RMA UCX_SINCE(16)
 
 /* Before, UCX's hook loses the last argument of mremap, and MREMAP_FIXED lands anywhere. */
 #define UCX_KEEPS_MREMAP_FIXED UCX_SINCE(15)
@@ -32,6 +33,13 @@
 
 #if !UCX_SINCE(18)
 #define UCT_IFACE_FLAG_INTER_NODE 0 /* every network device was taken to have it */
+#endif
+
+/* A setting's type has a function that adds to its help from 1.17 on. */
+#if UCX_SINCE(17)
+#define UCX_PARSER_WITHOUT_DOC .doc = ucs_config_doc_nop,
+#else
+#define UCX_PARSER_WITHOUT_DOC
 #endif
 
 /* An entry in a table of operations. */
@@ -255,6 +263,7 @@ void uct_tl_unregister(ucx_tl_t *tl);
 void uct_base_iface_progress_enable(uct_iface_h iface, unsigned flags);
 void uct_base_iface_progress_disable(uct_iface_h iface, unsigned flags);
 ucs_status_t uct_base_iface_estimate_perf(uct_iface_h iface, void *attr);
+ucs_status_t ucs_async_dispatch_handlers(int *fds, size_t count, ucs_event_set_types_t events);
 
 /* Marks the attributes that only some releases have as not known. */
 void ucx_iface_attr_init(uct_iface_attr_t *attr);

@@ -2,8 +2,8 @@
 #include "settings.h"
 
 #include "nic/control.h"
+#include "number.h"
 
-#include <ucs/debug/log_def.h>
 #include <ucs/sys/string.h>
 
 #define MAX_CQ_DEPTH (1U << 20)
@@ -46,12 +46,14 @@ ucs_config_field_t chime_md_settings_table[] = {
      offsetof(chime_md_settings_t, cache), UCS_CONFIG_TYPE_TERNARY_AUTO},
 
     {"RCACHE_MAX_REGIONS", "inf",
-     "The most regions in chime's own cache. No cache keeps over half of the device's.",
-     offsetof(chime_md_settings_t, cache_max_regions), UCS_CONFIG_TYPE_ULUNITS},
+     "The most regions in chime's own cache. No cache keeps over its share of the device's.",
+     offsetof(chime_md_settings_t, cache_max_regions),
+     CHIME_NUMBER("RCACHE_MAX_REGIONS", 0, UCS_ULUNITS_INF, true)},
 
     {"RCACHE_MAX_SIZE", "inf",
      "The most bytes in chime's own cache. No cache keeps over half of the locked-memory limit.",
-     offsetof(chime_md_settings_t, cache_max_bytes), UCS_CONFIG_TYPE_MEMUNITS},
+     offsetof(chime_md_settings_t, cache_max_bytes),
+     CHIME_NUMBER("RCACHE_MAX_SIZE", 0, UCS_ULUNITS_INF, true)},
 
     {"RCACHE_SHARED", "n",
      "Let a cache, UCP's too, keep regions of files and shared memory. That is safe only if\n"
@@ -59,8 +61,8 @@ ucs_config_field_t chime_md_settings_table[] = {
      offsetof(chime_md_settings_t, cache_shared), UCS_CONFIG_TYPE_BOOL},
 
     {"RCACHE_WATCH", "y",
-     "Tell caches of the page replacements that UCX and Open MPI miss, such as mremap onto a\n"
-     "buffer. Without it, a transfer after one of those moves wrong bytes.",
+     "Have the kernel report replaced pages, and cache only what is watched. Without it, a\n"
+     "transfer moves wrong bytes after a change that UCX's hooks miss, such as dlclose.",
      offsetof(chime_md_settings_t, watch), UCS_CONFIG_TYPE_BOOL},
 
     {NULL}};
@@ -74,27 +76,31 @@ ucs_config_field_t chime_iface_settings_table[] = {
     {"TX_QUEUE_LEN", "auto",
      "WQEs in a connection's send queue: 32 to 4096, rounded down to a power of two and to the\n"
      "device's limit. \"auto\" is 128, or half of that on irdma and MANA, whose rings are larger.",
-     offsetof(chime_iface_settings_t, send_depth), UCS_CONFIG_TYPE_ULUNITS},
+     offsetof(chime_iface_settings_t, send_depth),
+     CHIME_NUMBER("TX_QUEUE_LEN", CHIME_MIN_DEPTH, CHIME_MAX_DEPTH, true)},
 
     {"RX_QUEUE_LEN", "64",
      "Receive buffers of 8 KiB that a busy peer gets: 32 to 4096, rounded likewise. A quiet peer\n"
      "has 16 of 1 KiB.",
-     offsetof(chime_iface_settings_t, recv_depth), UCS_CONFIG_TYPE_UINT},
+     offsetof(chime_iface_settings_t, recv_depth),
+     CHIME_NUMBER("RX_QUEUE_LEN", CHIME_MIN_DEPTH, CHIME_MAX_DEPTH, false)},
 
     {"RX_BUDGET", "16m",
      "Memory for the receive buffers of all busy peers of an interface. At most a quarter of the\n"
      "locked-memory limit is used.",
-     offsetof(chime_iface_settings_t, recv_budget), UCS_CONFIG_TYPE_MEMUNITS},
+     offsetof(chime_iface_settings_t, recv_budget),
+     CHIME_NUMBER("RX_BUDGET", 0, UCS_ULUNITS_INF, true)},
 
     {"CQ_LEN", "8192",
      "Entries in a completion queue. A connection takes as many as its two queues have, and\n"
      "completion queues are added as they fill.",
-     offsetof(chime_iface_settings_t, cq_depth), UCS_CONFIG_TYPE_UINT},
+     offsetof(chime_iface_settings_t, cq_depth),
+     CHIME_NUMBER("CQ_LEN", 2UL * CHIME_MIN_DEPTH, MAX_CQ_DEPTH, false)},
 
     {"PATHS", "2",
      "Connections to a peer that UCP may spread a large transfer over: 1 to 16. Each has its own\n"
      "flow label or TCP port, and is made only when it is used. UCX_MAX_RNDV_LANES caps them.",
-     offsetof(chime_iface_settings_t, paths), UCS_CONFIG_TYPE_UINT},
+     offsetof(chime_iface_settings_t, paths), CHIME_NUMBER("PATHS", 1, CHIME_KEY_PATH + 1, false)},
 
     {"LAZY_CONNECT", "y",
      "Connect when an endpoint is first used. With \"n\", creating it connects, and waits up to\n"
@@ -110,26 +116,29 @@ ucs_config_field_t chime_iface_settings_table[] = {
      "The most peers that an interface connects to. Others stay on datagrams, and RMA to them\n"
      "fails. Being busy earns a peer a QP until three quarters are taken. With \"auto\", that is\n"
      "three quarters of the device's QPs per CPU, and RMA gets any that the device grants.",
-     offsetof(chime_iface_settings_t, max_qps), UCS_CONFIG_TYPE_ULUNITS},
+     offsetof(chime_iface_settings_t, max_qps), CHIME_NUMBER("MAX_QPS", 0, UCS_ULUNITS_INF, true)},
 
     {"CONNECT_TIMEOUT", "60s",
      "How long to keep calling, or resending datagrams to, a peer that does not answer.",
-     offsetof(chime_iface_settings_t, connect_timeout), UCS_CONFIG_TYPE_TIME},
+     offsetof(chime_iface_settings_t, connect_timeout), CHIME_DURATION("CONNECT_TIMEOUT")},
 
     {"TRAFFIC_CLASS", "auto",
      "The IP traffic class (DSCP times four) of this side's datagrams and connections: 0 to\n"
      "255. \"auto\" leaves that of connections to rdma_cm.",
-     offsetof(chime_iface_settings_t, traffic_class), UCS_CONFIG_TYPE_ULUNITS},
+     offsetof(chime_iface_settings_t, traffic_class),
+     CHIME_NUMBER("TRAFFIC_CLASS", 0, UINT8_MAX, true)},
 
     {"SERVICE_LEVEL", "auto",
      "On RoCEv2, the Ethernet priority of what this side sends: 0 to 7. \"auto\" follows the\n"
      "traffic class. Some drivers, such as irdma, always do.",
-     offsetof(chime_iface_settings_t, service_level), UCS_CONFIG_TYPE_ULUNITS},
+     offsetof(chime_iface_settings_t, service_level),
+     CHIME_NUMBER("SERVICE_LEVEL", 0, CHIME_MAX_SERVICE_LEVEL, true)},
 
     {"FLOW_LABEL", "auto",
      "On RoCEv2, the flow label of the first path to a peer, which sets the UDP source port: 1 to\n"
      "1048575. Further paths count up from it. \"auto\" gives each connection its own.",
-     offsetof(chime_iface_settings_t, flow_label), UCS_CONFIG_TYPE_ULUNITS},
+     offsetof(chime_iface_settings_t, flow_label),
+     CHIME_NUMBER("FLOW_LABEL", 1, CHIME_MAX_FLOW_LABEL, true)},
 
     {NULL}};
 
@@ -138,38 +147,12 @@ int chime_settings_family(const chime_md_settings_t *settings)
     return families[settings->address_family];
 }
 
-static bool within(const char *name, unsigned long value, unsigned long least, unsigned long most)
-{
-    if (value < least || value > most) {
-        ucs_error("UCX_CHIME_%s is %lu, and must be from %lu to %lu", name, value, least, most);
-        return false;
-    }
-    return true;
-}
-
-ucs_status_t chime_settings_apply(const chime_iface_settings_t *settings,
-                                  chime_link_config_t *config)
+void chime_settings_apply(const chime_iface_settings_t *settings, chime_link_config_t *config)
 {
     bool own_depth = settings->send_depth != UCS_ULUNITS_AUTO;
     bool own_class = settings->traffic_class != UCS_ULUNITS_AUTO;
     bool own_level = settings->service_level != UCS_ULUNITS_AUTO;
     bool own_label = settings->flow_label != UCS_ULUNITS_AUTO;
-
-    if ((own_depth &&
-         !within("TX_QUEUE_LEN", settings->send_depth, CHIME_MIN_DEPTH, CHIME_MAX_DEPTH)) ||
-        !within("RX_QUEUE_LEN", settings->recv_depth, CHIME_MIN_DEPTH, CHIME_MAX_DEPTH) ||
-        !within("PATHS", settings->paths, 1, CHIME_KEY_PATH + 1) ||
-        !within("CQ_LEN", settings->cq_depth, 2UL * CHIME_MIN_DEPTH, MAX_CQ_DEPTH) ||
-        (own_class && !within("TRAFFIC_CLASS", settings->traffic_class, 0, UINT8_MAX)) ||
-        (own_level &&
-         !within("SERVICE_LEVEL", settings->service_level, 0, CHIME_MAX_SERVICE_LEVEL)) ||
-        (own_label && !within("FLOW_LABEL", settings->flow_label, 1, CHIME_MAX_FLOW_LABEL))) {
-        return UCS_ERR_INVALID_PARAM;
-    }
-    if (!(settings->connect_timeout > 0)) {
-        ucs_error("UCX_CHIME_CONNECT_TIMEOUT must be more than 0");
-        return UCS_ERR_INVALID_PARAM;
-    }
 
     config->send_depth = own_depth ? settings->send_depth : 0;
     config->recv_depth = settings->recv_depth;
@@ -181,5 +164,4 @@ ucs_status_t chime_settings_apply(const chime_iface_settings_t *settings,
     config->vector.traffic_class = own_class ? (int)settings->traffic_class : -1;
     config->vector.service_level = own_level ? (int)settings->service_level : -1;
     config->vector.flow_label = own_label ? settings->flow_label : 0;
-    return UCS_OK;
 }

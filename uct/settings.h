@@ -20,10 +20,10 @@ typedef struct {
 
 typedef struct {
     unsigned long send_depth;
-    unsigned recv_depth;
-    unsigned cq_depth;
+    unsigned long recv_depth;
+    unsigned long cq_depth;
     size_t recv_budget;
-    unsigned paths;
+    unsigned long paths;
     int lazy_connect;
     ucs_ternary_auto_value_t datagrams;
     unsigned long max_qps;
@@ -40,8 +40,7 @@ extern ucs_config_field_t chime_iface_settings_table[];
 /* AF_UNSPEC, AF_INET or AF_INET6. */
 int chime_settings_family(const chime_md_settings_t *settings);
 
-/* Fills in the settings' part of `config`, or refuses one by name. */
-ucs_status_t chime_settings_apply(const chime_iface_settings_t *settings,
-                                  chime_link_config_t *config);
+/* Fills in the settings' part of `config`. */
+void chime_settings_apply(const chime_iface_settings_t *settings, chime_link_config_t *config);
 
 #endif

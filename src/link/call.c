@@ -75,7 +75,7 @@ static void refused(chime_dialer_t *dialer, chime_dial_t *dial)
         ++dial->refusals < MAX_IWARP_REFUSALS) {
         chime_call_retry(dialer, dial, "nothing listens there");
     } else {
-        give_up(dialer, dial, UCS_ERR_CONNECTION_RESET, "nothing listens there");
+        give_up(dialer, dial, CHIME_ERR_NOBODY_LISTENS, "nothing listens there");
     }
 }
 
@@ -177,6 +177,7 @@ static void hand_over(chime_dialer_t *dialer, chime_conn_t *conn)
 
     /* A worker that polls the peer's reply to the hello must find the note. */
     chime_mailbox_hold(mailbox);
+    --conn->tx.message_credits;
     chime_post_plain(dialer->link->path, conn, &CHIME_SEND, &hello);
     chime_mailbox_post(mailbox, &conn->opened, CHIME_NOTE_OPENED);
     chime_mailbox_release(mailbox);

@@ -77,7 +77,8 @@ void chime_conn_set_terms(chime_conn_t *conn, const chime_handshake_t *handshake
     conn->probe_address = handshake->probe_address;
     conn->probe_rkey = handshake->probe_rkey;
     conn->tx.max_credits = handshake->recv_depth;
-    conn->tx.credits_end = conn->tx.new_credits = CHIME_FIRST_CREDITS;
+    conn->tx.credits_end = conn->tx.new_credits = conn->tx.message_credits = CHIME_FIRST_CREDITS;
+    conn->mtu = MIN(conn->link->port->path_mtu, handshake->mtu);
     conn->tx.size = conn->tx.old_size = CHIME_SMALL_FRAME;
 }
 

@@ -48,9 +48,11 @@ typedef struct {
     uint32_t old_size;
     uint32_t new_credits;
     uint32_t max_credits;
+    uint32_t message_credits; /* all that the peer has given, less those of control records */
 
     bool awaits_room; /* waiters or news are left over, so a completion has it scheduled */
     bool dirty;       /* users have posted since the last flush began */
+    bool only_checks; /* what is not flushed is liveness checks, and no user's data */
     bool in_unflushed_list;
     bool fence_writes;
     bool awaits_reads; /* a fence that the NIC cannot keep: nothing goes before last_read is done */
@@ -89,6 +91,9 @@ typedef struct {
     uint64_t assembly_header;
     uint32_t assembled;
     bool deaf;
+
+    bool said_goodbye;
+    uint32_t frames_taken; /* of those with our messages, by the peer's goodbye */
 } chime_rx_t;
 
 struct chime_conn {
@@ -105,6 +110,7 @@ struct chime_conn {
     ucs_list_link_t in_busy;
     uint64_t probe_address;
     uint32_t probe_rkey;
+    enum ibv_mtu mtu; /* the smaller of the two ports' */
     chime_failure_t failure;
 
     /* Constant from the hand-over on. */
@@ -148,6 +154,13 @@ CHIME_INLINE void chime_conn_schedule(chime_conn_t *conn)
         conn->scheduled = true;
         ucs_list_add_tail(&conn->link->scheduled, &conn->in_scheduled);
     }
+}
+
+/* The same outside progress, where another thread may be asleep on the link's descriptor. */
+CHIME_INLINE void chime_conn_schedule_and_wake(chime_conn_t *conn)
+{
+    chime_conn_schedule(conn);
+    chime_mailbox_wake(&conn->link->mailbox);
 }
 
 /* How far counter `a` is ahead of `b`. */

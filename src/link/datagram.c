@@ -258,7 +258,7 @@ static void find_routes(chime_datagrams_t *all)
     all->routing = false;
 }
 
-void chime_datagrams_on_tick(int fd, ucs_event_set_types_t events, void *arg)
+void chime_datagrams_on_tick(int fd, void *arg)
 {
     chime_datagrams_t *all = arg;
     uint64_t ticks;
@@ -286,7 +286,7 @@ void chime_datagrams_on_tick(int fd, ucs_event_set_types_t events, void *arg)
     end_dialers_turn(all);
 }
 
-void chime_datagrams_on_cq_event(int fd, ucs_event_set_types_t events, void *arg)
+void chime_datagrams_on_cq_event(int fd, void *arg)
 {
     chime_datagrams_t *all = arg;
 
@@ -300,7 +300,11 @@ void chime_datagrams_on_cq_event(int fd, ucs_event_set_types_t events, void *arg
 
 void chime_datagrams_stay_warm(chime_datagrams_t *all)
 {
-    all->link->polls_datagrams = true;
+    /* The dialer's thread sends no more notes, so a thread that sleeps must come and poll. */
+    if (!all->link->polls_datagrams) {
+        all->link->polls_datagrams = true;
+        chime_mailbox_wake(&all->link->mailbox);
+    }
     all->idle_polls = 0;
 }
 
@@ -323,6 +327,9 @@ bool chime_datagrams_cool(chime_link_t *link)
     chime_datagrams_transmit(all);
     link->polls_datagrams = has_work_for_worker(all);
     pthread_mutex_unlock(&all->lock);
+    if (link->polls_datagrams) {
+        chime_mailbox_wake(&link->mailbox);
+    }
     return !link->polls_datagrams;
 }
 

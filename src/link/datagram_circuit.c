@@ -84,6 +84,16 @@ chime_circuit_t *chime_circuit_open(chime_datagrams_t *all, uint64_t key,
     return circuit;
 }
 
+bool chime_circuit_may_have_lost(const chime_circuit_t *circuit)
+{
+    for (uint32_t number = circuit->tx.acknowledged; number != circuit->tx.next; ++number) {
+        if (circuit->tx.messages[number % WINDOW] != NULL) {
+            return true;
+        }
+    }
+    return circuit->undelivered;
+}
+
 /* Returns whether the datagram was part of a message. */
 static bool forget_sent(chime_datagrams_t *all, chime_circuit_t *circuit, uint32_t number)
 {
@@ -113,7 +123,7 @@ void chime_circuit_end(chime_datagrams_t *all, chime_circuit_t *circuit, ucs_sta
 
     circuit->tx.due = 0;
     for (uint32_t number = circuit->tx.acknowledged; number != circuit->tx.next; ++number) {
-        forget_sent(all, circuit, number);
+        circuit->undelivered |= forget_sent(all, circuit, number);
     }
     for (unsigned i = 0; i < WINDOW; ++i) {
         free(circuit->rx.early[i]);

@@ -119,7 +119,10 @@ static void judge(chime_datagrams_t *all, const knock_t *knock, const struct rdm
             chime_circuit_end(all, circuit, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
         }
     } else if (chime_cm_nobody_listens(event)) {
-        chime_circuit_end(all, circuit, UCS_ERR_CONNECTION_RESET, "nothing listens there");
+        chime_circuit_end(all, circuit,
+                          circuit->their_epoch != 0 ? UCS_ERR_CONNECTION_RESET
+                                                    : CHIME_ERR_NOBODY_LISTENS,
+                          "nothing listens there");
     } else {
         circuit->tx.excused_at = all->clock; /* as when calls have filled its backlog */
     }

@@ -32,7 +32,7 @@ static void look_again_soon(chime_quiet_t *quiet)
 {
     pthread_mutex_lock(&quiet->all->lock);
     chime_enlist(&quiet->all->news, &quiet->in_news);
-    quiet->all->link->polls_datagrams = true;
+    chime_datagrams_stay_warm(quiet->all);
     pthread_mutex_unlock(&quiet->all->lock);
 }
 
@@ -191,7 +191,7 @@ static void move(chime_quiet_t *quiet)
 {
     chime_link_t *link = quiet->all->link;
 
-    chime_conn_schedule(quiet->peer->conn);
+    chime_conn_schedule_and_wake(quiet->peer->conn);
     end(quiet);
     chime_datagrams_cool(link);
 }
@@ -262,9 +262,11 @@ void chime_datagrams_lose_peer(chime_link_t *link, chime_peer_t *peer, chime_fai
     }
     if (quiet != NULL) {
         look(quiet);
+        failure->undelivered |=
+            quiet->circuit != NULL && chime_circuit_may_have_lost(quiet->circuit);
         quiet->needs_qp = true; /* the callbacks below may start nothing */
     }
-    link->polls_datagrams = true;
+    chime_datagrams_stay_warm(all);
     chime_datagrams_transmit(all);
     /* What arrived before the end is delivered. */
     chime_datagrams_deliver(all);

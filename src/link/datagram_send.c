@@ -70,6 +70,7 @@ CHIME_INLINE void push(chime_quiet_t *quiet, chime_message_t *message)
         chime_circuit_push(all, circuit, message);
         quiet->sent_end = circuit->tx.next;
     } else {
+        circuit->undelivered |= message != NULL;
         free(message);
         quiet->sent_end = circuit->tx.next + 1;
     }

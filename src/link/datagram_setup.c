@@ -71,7 +71,7 @@ static int open_queues(chime_datagrams_t *all, const char **step)
     }
 
     *step = "a RoCE port with an MTU of 1024 or more";
-    if (nic->device.protocol != CHIME_PROTOCOL_ROCE || link->port->mtu < CHIME_DATAGRAM_SIZE) {
+    if (nic->device.protocol != CHIME_PROTOCOL_ROCE || link->port->path_mtu < IBV_MTU_1024) {
         return EOPNOTSUPP;
     }
     *step = "an address handle";

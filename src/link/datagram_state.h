@@ -74,6 +74,7 @@ struct chime_circuit {
     ucs_status_t status;
     const char *why;
     double ended_at;
+    bool undelivered; /* it ended with a message not acknowledged */
     bool knocking;
 
     ucs_list_link_t in_circuits; /* live or ended */
@@ -212,8 +213,8 @@ CHIME_INLINE bool chime_circuit_is_silent(const chime_datagrams_t *all,
 
 /* datagram.c */
 
-void chime_datagrams_on_tick(int fd, ucs_event_set_types_t events, void *arg);
-void chime_datagrams_on_cq_event(int fd, ucs_event_set_types_t events, void *arg);
+void chime_datagrams_on_tick(int fd, void *arg);
+void chime_datagrams_on_cq_event(int fd, void *arg);
 void chime_datagrams_post_receive(const chime_datagrams_t *all, uint32_t number);
 int chime_datagrams_get_ah(const chime_link_t *link, const chime_sockaddr_t *address, uint64_t key,
                            chime_ah_t **ah_p);
@@ -237,6 +238,7 @@ chime_circuit_t *chime_circuit_open(chime_datagrams_t *all, uint64_t key,
                                     const chime_sockaddr_t *address, uint32_t qp_number);
 void chime_circuit_end(chime_datagrams_t *all, chime_circuit_t *circuit, ucs_status_t status,
                        const char *why);
+bool chime_circuit_may_have_lost(const chime_circuit_t *circuit);
 /* The worker frees the circuits that ended long ago, or at closing every one. */
 void chime_circuits_reap(chime_datagrams_t *all, bool every);
 

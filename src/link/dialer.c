@@ -13,8 +13,11 @@
 #include <ucs/debug/log_def.h>
 #include <unistd.h>
 
-#define TICK_NS     (10 * 1000 * 1000)
-#define MAX_RETRIES 7
+#define TICK_NS (10 * 1000 * 1000)
+
+/* rxe takes 7 retries for no limit, as every device does for those of a receiver not ready. */
+#define RETRIES     6
+#define RNR_RETRIES 7
 
 /* NOLINTNEXTLINE: the analyzer cannot follow khash's flags */
 KHASH_IMPL(chime_lines, uint64_t, chime_line_t, 1, kh_int64_hash_func, kh_int64_hash_equal)
@@ -102,6 +105,7 @@ static int move_qp(chime_conn_t *conn, enum ibv_qp_state state, const struct rdm
     const chime_link_t *link = conn->link;
     const chime_cm_qp_params_t params = {.reads_out = ours->initiator_depth,
                                          .reads_in = ours->responder_resources,
+                                         .mtu = conn->mtu,
                                          .vector = link->config.vector,
                                          .path = chime_field_get(CHIME_KEY_PATH, conn->key)};
     struct ibv_qp_attr attr;
@@ -167,6 +171,7 @@ struct rdma_conn_param chime_dialer_terms(const chime_conn_t *conn, chime_handsh
         .probe_address = (uintptr_t)link->probe.pages.address,
         .probe_rkey = link->probe.mr.rkey,
         .optional = dial != NULL && dial->optional,
+        .mtu = link->port->path_mtu,
     };
     if (dial != NULL && dial->callee != 0) {
         handshake->target_token = dial->callee;
@@ -179,8 +184,8 @@ struct rdma_conn_param chime_dialer_terms(const chime_conn_t *conn, chime_handsh
                                     .private_data_len = sizeof(*handshake),
                                     .initiator_depth = reads,
                                     .responder_resources = reads,
-                                    .retry_count = MAX_RETRIES,
-                                    .rnr_retry_count = MAX_RETRIES,
+                                    .retry_count = RETRIES,
+                                    .rnr_retry_count = RNR_RETRIES,
                                     .qp_num = conn->qp->number};
 }
 
@@ -243,7 +248,7 @@ static void handle_cm_event(chime_dialer_t *dialer, const struct rdma_cm_event *
     }
 }
 
-static void on_cm_events(int fd, ucs_event_set_types_t events, void *arg)
+static void on_cm_events(int fd, void *arg)
 {
     chime_dialer_t *dialer = arg;
     struct rdma_cm_event *got;
@@ -292,11 +297,12 @@ static void stop(chime_dialer_t *dialer, chime_conn_t *conn)
     chime_dialer_tear_down(dialer, conn);
 }
 
-static void on_mail(int fd, ucs_event_set_types_t events, void *arg)
+static void on_mail(int fd, void *arg)
 {
     chime_dialer_t *dialer = arg;
     chime_note_t *note;
 
+    chime_mailbox_rest(&dialer->mailbox);
     while ((note = chime_mailbox_take(&dialer->mailbox)) != NULL) {
         if (note->kind == CHIME_NOTE_DIAL) {
             chime_call_begin(dialer, chime_container_of(note, chime_dial_t, note));
@@ -308,7 +314,7 @@ static void on_mail(int fd, ucs_event_set_types_t events, void *arg)
     }
 }
 
-static void on_tick(int fd, ucs_event_set_types_t events, void *arg)
+static void on_tick(int fd, void *arg)
 {
     uint64_t ticks;
 
@@ -317,7 +323,7 @@ static void on_tick(int fd, ucs_event_set_types_t events, void *arg)
     }
 }
 
-static void on_cq_events(int fd, ucs_event_set_types_t events, void *arg)
+static void on_cq_events(int fd, void *arg)
 {
     chime_cq_set_forward_events(&((chime_dialer_t *)arg)->cqs);
 }
@@ -326,7 +332,7 @@ static ucs_status_t start_reading(chime_dialer_t *dialer)
 {
     const int fds[] = {dialer->timer_fd, dialer->cqs.channel.fd, dialer->mailbox.fd,
                        dialer->listener.channel->fd};
-    const ucs_async_event_cb_t handlers[] = {on_tick, on_cq_events, on_mail, on_cm_events};
+    const chime_reader_handler_t handlers[] = {on_tick, on_cq_events, on_mail, on_cm_events};
     ucs_status_t status = UCS_OK;
 
     for (size_t i = 0; i < CHIME_COUNT_OF(dialer->readers) && status == UCS_OK; ++i) {

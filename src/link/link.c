@@ -6,6 +6,7 @@
 #include "link/datagram.h"
 #include "link/dialer.h"
 #include "link/progress.h"
+#include "nic/budget.h"
 #include "rdma/locality.h"
 
 #include <sched.h>
@@ -65,7 +66,7 @@ static bool lay_out_recv_buffers(chime_pool_t *pool, const chime_link_config_t *
 /* Of a locked-memory limit, the pools take at most half. The rest is for the user's memory. */
 static void set_up_pools(chime_link_t *link)
 {
-    const size_t memlock = chime_locked_memory_limit();
+    const size_t memlock = chime_budget_refresh();
     const size_t bounce_count = memlock / 8 / CHIME_LARGE_FRAME;
     const chime_pool_t bounce = {
         .nic = link->nic,
@@ -124,6 +125,8 @@ static ucs_status_t open_link(chime_link_t *link, chime_nic_t *nic, const chime_
     /* Never zero, which is the key of no peer. */
     link->address.token = (token & ~CHIME_KEY_PATH) | (CHIME_KEY_PATH + 1);
     link->address.version = CHIME_WIRE_VERSION;
+    link->address.device = (chime_device_address_t){.protocol = nic->device.protocol,
+                                                    .ip = chime_sockaddr_ip(&port->address)};
 
     set_up_pools(link);
     if (!chime_pool_grow(&link->send_buffers, MIN_BOUNCE_BUFFERS) ||
@@ -176,6 +179,7 @@ static void linger(chime_link_t *link)
     const double deadline = chime_seconds() + LINGER_SECONDS;
     chime_handler_t dropping[CHIME_HANDLERS];
 
+    chime_link_say_goodbye(link);
     for (unsigned id = 0; id < CHIME_HANDLERS; ++id) {
         dropping[id] = (chime_handler_t){.callback = drop_message};
     }
@@ -196,12 +200,6 @@ void chime_link_close(chime_link_t *link)
     chime_dialer_close(link->dialer);
     chime_mailbox_close(&link->mailbox);
     close_memory(link);
-}
-
-chime_device_address_t chime_link_device_address(const chime_link_t *link)
-{
-    return (chime_device_address_t){.protocol = link->nic->device.protocol,
-                                    .ip = chime_sockaddr_ip(&link->port->address)};
 }
 
 chime_sockaddr_t chime_link_peer_address(const chime_link_t *link, const struct in6_addr *ip,

@@ -40,17 +40,21 @@ typedef struct {
     uint32_t flags;
 } chime_handler_t;
 
+/* For a peer that is gone before the first contact. UCXX and UCX's own tests both take this one. */
+#define CHIME_ERR_NOBODY_LISTENS UCS_ERR_ENDPOINT_TIMEOUT
+
 typedef struct {
     ucs_status_t status;
-    bool harmless; /* the peer left, and nothing was on its way to it */
-    bool no_qp;    /* the peer is there, but one side can have no more QPs */
+    bool harmless;    /* the peer left, and nothing was on its way to it */
+    bool undelivered; /* something that users sent is not known to have arrived */
+    bool no_qp;       /* the peer is there, but one side can have no more QPs */
     char why[160];
 } chime_failure_t;
 
 /* All are called from progress. */
 typedef struct {
-    /* The peer has waiters, and may take more. */
-    void (*resume)(chime_link_t *link, chime_peer_t *peer);
+    /* The peer has waiters, and may take more. Returns how many requests have advanced. */
+    unsigned (*resume)(chime_link_t *link, chime_peer_t *peer);
     /* Its operations have been completed. It is freed on return, so its users must leave. */
     void (*fail)(chime_link_t *link, chime_peer_t *peer, const chime_failure_t *failure);
 } chime_upcalls_t;
@@ -130,8 +134,6 @@ ucs_status_t chime_link_open(chime_link_t *link, chime_nic_t *nic, const chime_p
 /* No peer has users. Gives what was sent a moment to arrive. */
 void chime_link_close(chime_link_t *link);
 
-chime_device_address_t chime_link_device_address(const chime_link_t *link);
-
 chime_sockaddr_t chime_link_peer_address(const chime_link_t *link, const struct in6_addr *ip,
                                          uint16_t port);
 
@@ -148,7 +150,7 @@ void chime_link_fence(chime_link_t *link);
 
 /* Finds the peer, or adds it: as a quiet one if it may be, else dialing. NULL if memory is short.
  */
-chime_peer_t *chime_peer_get(chime_link_t *link, const chime_device_address_t *device,
-                             const chime_iface_address_t *iface, unsigned path, bool may_be_quiet);
+chime_peer_t *chime_peer_get(chime_link_t *link, const chime_iface_address_t *iface, unsigned path,
+                             bool may_be_quiet);
 
 #endif

@@ -39,8 +39,27 @@ void chime_mailbox_post(chime_mailbox_t *mailbox, chime_note_t *note, chime_note
         note->posted = true;
         ucs_list_add_tail(&mailbox->notes, &note->in_mailbox);
     }
-    if (!__atomic_exchange_n(&mailbox->has_mail, true, __ATOMIC_RELAXED)) {
+    __atomic_store_n(&mailbox->has_mail, true, __ATOMIC_RELAXED);
+    chime_mailbox_signal(mailbox);
+    chime_mailbox_release(mailbox);
+}
+
+void chime_mailbox_signal(chime_mailbox_t *mailbox)
+{
+    chime_mailbox_hold(mailbox);
+    if (!__atomic_exchange_n(&mailbox->signalled, true, __ATOMIC_RELAXED)) {
         eventfd_write(mailbox->fd, 1);
+    }
+    chime_mailbox_release(mailbox);
+}
+
+void chime_mailbox_rest(chime_mailbox_t *mailbox)
+{
+    eventfd_t count;
+
+    chime_mailbox_hold(mailbox);
+    if (__atomic_exchange_n(&mailbox->signalled, false, __ATOMIC_RELAXED)) {
+        eventfd_read(mailbox->fd, &count);
     }
     chime_mailbox_release(mailbox);
 }
@@ -62,14 +81,13 @@ bool chime_mailbox_withdraw(chime_mailbox_t *mailbox, chime_note_t *note)
 chime_note_t *chime_mailbox_take(chime_mailbox_t *mailbox)
 {
     chime_note_t *note = NULL;
-    eventfd_t count;
 
     chime_mailbox_hold(mailbox);
     if (!ucs_list_is_empty(&mailbox->notes)) {
         note = ucs_list_head(&mailbox->notes, chime_note_t, in_mailbox);
         chime_mailbox_withdraw(mailbox, note);
-    } else if (__atomic_exchange_n(&mailbox->has_mail, false, __ATOMIC_RELAXED)) {
-        eventfd_read(mailbox->fd, &count);
+    } else {
+        __atomic_store_n(&mailbox->has_mail, false, __ATOMIC_RELAXED);
     }
     chime_mailbox_release(mailbox);
     return note;

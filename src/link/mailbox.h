@@ -31,7 +31,8 @@ typedef struct {
 
 typedef struct {
     bool has_mail;
-    int fd;               /* readable while has_mail */
+    bool signalled;
+    int fd;               /* readable from a post or a wake until the next rest */
     pthread_mutex_t lock; /* recursive */
     ucs_list_link_t notes;
 } chime_mailbox_t;
@@ -42,6 +43,12 @@ void chime_mailbox_close(chime_mailbox_t *mailbox);
 
 /* Does nothing if the note is still there from an earlier post. */
 void chime_mailbox_post(chime_mailbox_t *mailbox, chime_note_t *note, chime_note_kind_t kind);
+
+/* Makes the descriptor readable, for work that comes with no note. */
+void chime_mailbox_signal(chime_mailbox_t *mailbox);
+
+/* Makes the descriptor wait for the next post or wake. The reader then looks for earlier ones. */
+void chime_mailbox_rest(chime_mailbox_t *mailbox);
 
 /* NULL if there is none. */
 chime_note_t *chime_mailbox_take(chime_mailbox_t *mailbox);
@@ -65,6 +72,14 @@ void chime_mailbox_release(chime_mailbox_t *mailbox);
 #define chime_mailbox_before_completions(mailbox) ((void)0)
 #define chime_mailbox_after_completion(mailbox)   ((void)0)
 #endif
+
+/* On the thread that rests. A reader that never does pays for one test. */
+CHIME_INLINE void chime_mailbox_wake(chime_mailbox_t *mailbox)
+{
+    if (chime_unlikely(!__atomic_load_n(&mailbox->signalled, __ATOMIC_RELAXED))) {
+        chime_mailbox_signal(mailbox);
+    }
+}
 
 CHIME_INLINE bool chime_mailbox_has_mail(const chime_mailbox_t *mailbox)
 {

@@ -87,8 +87,23 @@ ucs_status_t chime_order_flush(chime_conn_t *conn, chime_finish_t finish)
 
 ucs_status_t chime_order_check(chime_conn_t *conn, chime_finish_t finish)
 {
+    const bool only_checks = conn->tx.only_checks || chime_order_is_flushed(conn);
+
     chime_tx_mark_dirty(conn);
+    /* Users' later work finds the connection clean, unless there is no room for the check. */
+    conn->tx.only_checks = only_checks && chime_tx_has_room(conn, 0);
     return flush(conn, true, finish);
+}
+
+bool chime_order_may_have_lost(const chime_conn_t *conn)
+{
+    const uint32_t frames_sent = conn->tx.message_credits - (chime_tx_credits(conn) + 1);
+
+    if (conn->tx.only_checks || chime_order_is_flushed(conn) ||
+        (newest_proves_placement(conn) && conn->qp->sends_done == conn->qp->sends_posted)) {
+        return false;
+    }
+    return !conn->rx.said_goodbye || conn->rx.frames_taken != frames_sent;
 }
 
 void chime_order_fence(chime_conn_t *conn)

@@ -16,6 +16,9 @@ bool chime_order_is_flushed(const chime_conn_t *conn);
 /* Has the peer's device answer, even if nothing was sent. Returns as a flush does. */
 ucs_status_t chime_order_check(chime_conn_t *conn, chime_finish_t finish);
 
+/* For a connection that has ended: is some user's data not known to have arrived? */
+bool chime_order_may_have_lost(const chime_conn_t *conn);
+
 /* Later operations act on the peer's memory after earlier ones. */
 void chime_order_fence(chime_conn_t *conn);
 

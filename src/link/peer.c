@@ -46,11 +46,11 @@ static void unlist_peer(chime_link_t *link, const chime_peer_t *peer)
     kh_del(chime_peers, &link->peers, kh_get(chime_peers, &link->peers, peer->key));
 }
 
-chime_peer_t *chime_peer_get(chime_link_t *link, const chime_device_address_t *device,
-                             const chime_iface_address_t *iface, unsigned path, bool may_be_quiet)
+chime_peer_t *chime_peer_get(chime_link_t *link, const chime_iface_address_t *iface, unsigned path,
+                             bool may_be_quiet)
 {
     const uint64_t key = iface->token | chime_field(CHIME_KEY_PATH, path);
-    const struct in6_addr ip = device->ip;
+    const struct in6_addr ip = iface->device.ip;
     const chime_sockaddr_t address = chime_link_peer_address(link, &ip, iface->port);
     chime_peer_t *peer = find_peer(link, key);
 
@@ -230,6 +230,8 @@ static void retire(chime_conn_t *conn)
     if (conn->qp != NULL) {
         chime_progress_drain(conn->link, conn->link_cq);
     }
+    conn->failure.undelivered = conn->peer != NULL && !ucs_list_is_empty(&conn->peer->users) &&
+                                chime_order_may_have_lost(conn);
     chime_order_abort(conn, conn->failure.status);
     if (conn->peer != NULL) {
         fail_peer(conn->link, conn->peer, &conn->failure);
@@ -289,6 +291,21 @@ unsigned chime_link_read_mail(chime_link_t *link)
         }
     }
     return count;
+}
+
+void chime_link_say_goodbye(chime_link_t *link)
+{
+    chime_peer_t *peer;
+
+    kh_foreach_value(&link->peers, peer, {
+        chime_conn_t *conn = peer->conn;
+
+        /* The last credit is kept for returning others, which no longer matters. */
+        if (conn != NULL && chime_tx_has_room(conn, 1) && chime_tx_credits(conn) >= 0) {
+            chime_send_control(conn, CHIME_RECORD_GOODBYE, chime_window_messages(&conn->rx));
+            chime_order_check(conn, (chime_finish_t){0});
+        }
+    });
 }
 
 void chime_link_discard_peers(chime_link_t *link)

@@ -8,6 +8,9 @@
 /* Acts on the dialer's notes. Returns how many there were. */
 unsigned chime_link_read_mail(chime_link_t *link);
 
+/* Tells each connected peer what has arrived, so that it knows whether anything was lost. */
+void chime_link_say_goodbye(chime_link_t *link);
+
 /* Frees what the notes are about, and every peer. The dialer has stopped every connection. */
 void chime_link_discard_peers(chime_link_t *link);
 

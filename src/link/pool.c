@@ -2,6 +2,7 @@
 #include "link/pool.h"
 
 #include "base/bits.h"
+#include "nic/budget.h"
 #include "nic/control.h"
 #include "nic/report.h"
 #include "rdma/locality.h"
@@ -57,12 +58,18 @@ static int open_chunk(const chime_pool_t *pool, struct chime_chunk *chunk, unsig
     return error;
 }
 
+static bool is_within_budget(const chime_pool_t *pool, unsigned count)
+{
+    return pool->stride == 0 || (pool->count == 0 && !pool->optional) ||
+           (chime_budget_has_bytes(count * pool->stride) && chime_budget_has_key(pool->nic));
+}
+
 bool chime_pool_grow(chime_pool_t *pool, unsigned count)
 {
     struct chime_chunk *chunk;
 
     count = MIN(count, pool->max_count - pool->count);
-    if (count == 0) {
+    if (count == 0 || !is_within_budget(pool, count)) {
         return false;
     }
     chunk = calloc(1, sizeof(*chunk) + count * sizeof(chime_buffer_t));

@@ -81,9 +81,9 @@ CHIME_INLINE bool chime_pool_ready(chime_pool_t *pool)
 }
 
 /* Is it only the return of a buffer that can help? */
-CHIME_INLINE bool chime_pool_is_spent(const chime_pool_t *pool)
+CHIME_INLINE bool chime_pool_is_spent(chime_pool_t *pool)
 {
-    return pool->free == NULL && pool->count == pool->max_count;
+    return pool->count != 0 && !chime_pool_ready(pool);
 }
 
 CHIME_INLINE chime_buffer_t *chime_buffer_pop(chime_buffer_t **list)

@@ -111,6 +111,7 @@ CHIME_INLINE void chime_tx_mark_dirty(chime_conn_t *conn)
         return;
     }
     conn->tx.dirty = true;
+    conn->tx.only_checks = false;
     /* One operation and a flush is a common pattern, which this spares a second WQE on RoCE. */
     conn->tx.next_flags |= CHIME_WR_SIGNAL;
     if (!conn->tx.in_unflushed_list) {

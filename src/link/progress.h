@@ -119,8 +119,10 @@ CHIME_INLINE void chime_progress_finish(const chime_nic_path_t *nic, void (*refi
     chime_tx_update_limits(conn);
 }
 
-CHIME_INLINE void chime_progress_scheduled(const chime_nic_path_t *nic,
-                                           void (*refill)(chime_conn_t *), chime_link_t *link)
+/* Adds the requests that have advanced to `count`: a program sleeps if progress returns 0. */
+CHIME_INLINE unsigned chime_progress_scheduled(const chime_nic_path_t *nic,
+                                               void (*refill)(chime_conn_t *), chime_link_t *link,
+                                               unsigned count)
 {
     ucs_list_link_t again;
     chime_conn_t *conn;
@@ -128,7 +130,7 @@ CHIME_INLINE void chime_progress_scheduled(const chime_nic_path_t *nic,
     /* What waiters do may add to the end of the list. */
     ucs_list_for_each(conn, &link->scheduled, in_scheduled) {
         if (chime_conn_has_waiters(conn) && conn->state == CHIME_CONN_OPEN) {
-            link->upcalls->resume(link, conn->peer);
+            count += link->upcalls->resume(link, conn->peer);
         }
     }
     link->batching = false;
@@ -147,20 +149,24 @@ CHIME_INLINE void chime_progress_scheduled(const chime_nic_path_t *nic,
         }
     } while (!ucs_list_is_empty(&link->scheduled));
     ucs_list_splice_tail(&link->scheduled, &again);
+    return count;
 }
 
-CHIME_INLINE void chime_progress_end(void (*scheduled)(chime_link_t *), chime_link_t *link)
+typedef unsigned (*chime_progress_scheduled_t)(chime_link_t *link, unsigned count);
+
+CHIME_INLINE unsigned chime_progress_end(chime_progress_scheduled_t scheduled, chime_link_t *link,
+                                         unsigned count)
 {
-    if (ucs_list_is_empty(&link->scheduled)) {
-        link->batching = false;
-    } else {
-        scheduled(link);
+    if (!ucs_list_is_empty(&link->scheduled)) {
+        return scheduled(link, count);
     }
+    link->batching = false;
+    return count;
 }
 
 CHIME_INLINE unsigned chime_progress_any(const chime_nic_path_t *nic,
                                          unsigned (*poll)(chime_link_t *, chime_cq_t *),
-                                         void (*scheduled)(chime_link_t *), chime_link_t *link)
+                                         chime_progress_scheduled_t scheduled, chime_link_t *link)
 {
     chime_link_cq_t **in_list = &link->polled;
     unsigned count = 0;
@@ -191,8 +197,7 @@ CHIME_INLINE unsigned chime_progress_any(const chime_nic_path_t *nic,
         }
         in_list = &link_cq->next_polled;
     }
-    chime_progress_end(scheduled, link);
-    return count;
+    return chime_progress_end(scheduled, link, count);
 }
 
 /* Is there one CQ to poll, and nothing else to do? */
@@ -205,15 +210,14 @@ CHIME_INLINE bool chime_progress_is_plain(const chime_link_t *link)
 
 /* That CQ may have completions. */
 CHIME_INLINE unsigned chime_progress_plain(const chime_nic_path_t *nic,
-                                           void (*scheduled)(chime_link_t *), chime_link_t *link)
+                                           chime_progress_scheduled_t scheduled, chime_link_t *link)
 {
     unsigned count;
 
     link->batching = true;
     count = chime_progress_poll(nic, link, link->polled->cq);
     link->polled->empty_polls = count == 0;
-    chime_progress_end(scheduled, link);
-    return count;
+    return chime_progress_end(scheduled, link, count);
 }
 
 CHIME_INLINE unsigned chime_progress(const chime_nic_path_t *nic, unsigned (*any)(chime_link_t *),
@@ -246,9 +250,9 @@ CHIME_INLINE unsigned chime_progress(const chime_nic_path_t *nic, unsigned (*any
         chime_window_refill(path, conn);                                                           \
     }                                                                                              \
                                                                                                    \
-    static CHIME_NOINLINE void name##_scheduled(chime_link_t *link)                                \
+    static CHIME_NOINLINE unsigned name##_scheduled(chime_link_t *link, unsigned count)            \
     {                                                                                              \
-        chime_progress_scheduled(path, name##_refill, link);                                       \
+        return chime_progress_scheduled(path, name##_refill, link, count);                         \
     }                                                                                              \
                                                                                                    \
     static CHIME_NOINLINE unsigned name##_any(chime_link_t *link)                                  \

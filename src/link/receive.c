@@ -66,6 +66,7 @@ static bool take_credits(chime_conn_t *conn, uint32_t credits)
         return refuse(conn, "it gave more credits than it has buffers");
     }
     tx->credits_end += credits;
+    tx->message_credits += credits;
     tx->new_credits = MIN(tx->new_credits + credits, MANY_CREDITS);
     chime_conn_schedule(conn);
     return true;
@@ -155,6 +156,11 @@ static CHIME_NOINLINE bool receive_record(chime_conn_t *conn, char *record, cons
     }
     if (type == CHIME_RECORD_RESIZE && size == sizeof(uint64_t) && size <= end - payload) {
         return take_resize(conn, chime_load64(payload));
+    }
+    if (type == CHIME_RECORD_GOODBYE && size == sizeof(uint64_t) && size <= end - payload) {
+        conn->rx.said_goodbye = true;
+        conn->rx.frames_taken = chime_load64(payload);
+        return true;
     }
     return refuse(conn, "it sent a malformed frame");
 }

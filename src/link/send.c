@@ -39,5 +39,6 @@ void chime_send_control(chime_conn_t *conn, unsigned type, uint64_t word)
         .byte_count = length,
     };
 
+    --conn->tx.message_credits;
     chime_post_short(conn->link->path, conn, CHIME_SEND, &data);
 }

@@ -189,8 +189,8 @@ typedef struct {
 
 /*
  * Sends `header` and the user's `sges[1..count)`, `payload` bytes in all; sges[0] is for this
- * function. To a peer with small buffers it copies them, and returns UCS_OK. It does so from
- * `iov`, since an SGE's address means something to the device alone.
+ * function. With a `count` of 0, or to a peer with small buffers, it copies them and returns
+ * UCS_OK. It does so from `iov`, since an SGE's address means something to the device alone.
  */
 CHIME_INLINE ucs_status_t chime_send_gather(const chime_nic_path_t *nic, chime_conn_t *conn,
                                             uint8_t id, const void *header, unsigned header_length,
@@ -207,10 +207,10 @@ CHIME_INLINE ucs_status_t chime_send_gather(const chime_nic_path_t *nic, chime_c
         return UCS_ERR_NO_RESOURCE;
     }
     buffer = chime_pool_get(&conn->link->send_buffers);
-    chime_store64(buffer->data, chime_record_header(id, payload) | chime_tx_take_credits(conn));
+    chime_store64(buffer->data, chime_record_header(id, payload));
     chime_copy_short(buffer->data + CHIME_HEADER_SIZE, header, header_length);
 
-    if (chime_unlikely(frames > 1)) {
+    if (chime_unlikely(frames > 1 || count == 0)) {
         for (; length < CHIME_HEADER_SIZE + payload; ++iov) {
             if (iov->length * iov->count != 0) {
                 memcpy(buffer->data + length, iov->buffer, iov->length * iov->count);
@@ -221,6 +221,7 @@ CHIME_INLINE ucs_status_t chime_send_gather(const chime_nic_path_t *nic, chime_c
         return UCS_OK;
     }
 
+    chime_store64(buffer->data, chime_record_header(id, payload) | chime_tx_take_credits(conn));
     sges[0] = (struct ibv_sge){(uintptr_t)buffer->data, length, buffer->lkey};
     if (finish.completion != NULL) {
         buffer->owner = finish.owner;

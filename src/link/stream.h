@@ -28,7 +28,7 @@ CHIME_INLINE bool chime_stream_holds(chime_conn_t *conn)
     }
     if (!tx->held) {
         tx->streaming = tx->held = chime_seconds() - tx->streamed_at < CHIME_STREAM_SECONDS;
-        chime_conn_schedule(conn);
+        chime_conn_schedule_and_wake(conn);
     }
     return tx->held;
 }

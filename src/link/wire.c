@@ -20,7 +20,7 @@ static chime_verdict_t read_prefix(const void *data, size_t length, chime_handsh
 static chime_verdict_t check_terms(const chime_handshake_t *handshake, size_t length)
 {
     return length >= sizeof(*handshake) && handshake->recv_depth >= CHIME_FIRST_CREDITS &&
-                   (handshake->source_key & ~CHIME_KEY_PATH) != 0
+                   handshake->mtu != 0 && (handshake->source_key & ~CHIME_KEY_PATH) != 0
                ? CHIME_VERDICT_ACCEPTED
                : CHIME_VERDICT_MALFORMED;
 }

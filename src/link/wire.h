@@ -7,7 +7,7 @@
 
 #include <netinet/in.h>
 
-#define CHIME_WIRE_VERSION 1
+#define CHIME_WIRE_VERSION 2
 
 /*
  * A frame is one SEND and costs one credit. It holds records, each a header word and a payload
@@ -26,6 +26,8 @@ enum {
     CHIME_RECORD_EMPTY = CHIME_HANDLERS,
     /* One word: the size of the buffers behind every later credit. */
     CHIME_RECORD_RESIZE,
+    /* One word: the interface is closing, and has taken that many frames with messages. */
+    CHIME_RECORD_GOODBYE,
 };
 
 /* Both are odd multiples of a cache line, so that buffers in a row spread over the cache. */
@@ -50,13 +52,18 @@ typedef struct {
 } CHIME_PACKED chime_device_address_t;
 CHIME_ASSERT_SIZE(chime_device_address_t, 17);
 
+/*
+ * It repeats the device's address, since UCP puts that of its own connection manager in that place
+ * when a client connects by socket address.
+ */
 typedef struct {
     uint8_t version;
     uint16_t port;
     uint64_t token;
+    chime_device_address_t device;
     uint32_t datagram_qp; /* 0 if it takes no datagrams */
 } CHIME_PACKED chime_iface_address_t;
-CHIME_ASSERT_SIZE(chime_iface_address_t, 15);
+CHIME_ASSERT_SIZE(chime_iface_address_t, 32);
 
 typedef enum {
     CHIME_VERDICT_ACCEPTED = 1,
@@ -82,11 +89,14 @@ typedef struct {
     uint64_t source_key;
     uint64_t probe_address; /* 8 bytes that may be read, to learn that earlier work is placed */
     uint32_t probe_rkey;
-    uint32_t optional; /* not 0 if the caller can do with datagrams */
+    uint8_t optional; /* not 0 if the caller can do with datagrams */
+    uint8_t mtu;      /* an ibv_mtu: the largest packet that the sender's port takes */
+    uint16_t reserved;
 } chime_handshake_t;
 CHIME_ASSERT_SIZE(chime_handshake_t, 40); /* a RoCE request has room for 56 */
 CHIME_ASSERT_OFFSET(chime_handshake_t, verdict, 5);
 CHIME_ASSERT_OFFSET(chime_handshake_t, probe_rkey, 32);
+CHIME_ASSERT_OFFSET(chime_handshake_t, mtu, 37);
 
 /* Private data may be padded, short or absent. Each returns ACCEPTED or what is wrong with it. */
 chime_verdict_t chime_handshake_read_request(const void *data, size_t length, uint64_t own_token,

@@ -5,10 +5,12 @@ libchime_nic_la_LIBADD = $(RDMA_LIBS) $(UCS_LIBS)
 libchime_nic_la_SOURCES = \
 	src/base/barrier.h src/base/bits.h src/base/clock.h src/base/compiler.h src/base/copy.h \
 	src/base/mmio.c src/base/mmio.h src/base/pages.c src/base/pages.h src/base/step.h \
+	src/base/thread.h src/base/userfault.h \
 	src/rdma/address.c src/rdma/address.h src/rdma/cm.c src/rdma/cm.h \
 	src/rdma/device.c src/rdma/device.h src/rdma/locality.c src/rdma/locality.h \
 	src/rdma/route.c src/rdma/route.h src/rdma/sources.c src/rdma/sources.h \
 	src/rdma/uverbs.c src/rdma/uverbs.h \
+	src/nic/budget.c src/nic/budget.h \
 	src/nic/control.c src/nic/control.h src/nic/direct.c src/nic/direct.h src/nic/nic.h \
 	src/nic/qp_table.c src/nic/qp_table.h src/nic/release.c src/nic/release.h \
 	src/nic/report.c src/nic/report.h src/nic/reader.c src/nic/reader.h src/nic/table.h \

@@ -1,24 +1,32 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A handler that UCX's event thread calls while a descriptor is readable. */
+/*
+ * A handler that the event thread calls while a descriptor is readable. The thread is chime's own:
+ * UCX's is missing in a forked child, which would still share its epoll set with the parent.
+ */
 #ifndef CHIME_NIC_READER_H
 #define CHIME_NIC_READER_H
 
 #include <stdbool.h>
-#include <ucs/async/async_fwd.h>
+#include <ucs/type/status.h>
+
+typedef void (*chime_reader_handler_t)(int fd, void *arg);
 
 /* Zero until it is started. */
 typedef struct {
     int fd;
-    ucs_async_event_cb_t handler;
+    chime_reader_handler_t handler;
     void *arg;
+    bool on_edges; /* the handler is called once for each new event, and need not read */
     bool started;
-    bool has_run;
 } chime_reader_t;
 
-ucs_status_t chime_reader_start(chime_reader_t *reader, int fd, ucs_async_event_cb_t handler,
+ucs_status_t chime_reader_start(chime_reader_t *reader, int fd, chime_reader_handler_t handler,
                                 void *arg);
 
-/* If it was started. The handler is not running on return, and the caller sees all that it did. */
+/*
+ * If it was started. The handler is not running on return, and the caller sees all that it did.
+ * No handler may call this.
+ */
 void chime_reader_stop(chime_reader_t *reader);
 
 #endif

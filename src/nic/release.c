@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "nic/release.h"
 
+#include "base/thread.h"
 #include "nic/report.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -69,16 +69,10 @@ static void *empty_queue(void *unused)
 
 static bool start_thread(void)
 {
-    sigset_t all, previous;
     pthread_t thread;
-    int error;
 
-    /* The program's signals are for its own threads. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    error = pthread_create(&thread, NULL, empty_queue, NULL);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return error == 0 && pthread_detach(thread) == 0;
+    return chime_thread_start(&thread, "chime-release", empty_queue) == 0 &&
+           pthread_detach(thread) == 0;
 }
 
 static void wait_briefly(void)

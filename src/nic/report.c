@@ -2,6 +2,7 @@
 #include "nic/report.h"
 
 #include "base/pages.h"
+#include "nic/budget.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -45,11 +46,14 @@ void chime_log_refusal(const chime_nic_t *nic, ucs_log_level_t level, chime_reso
     } words[] = {
         [CHIME_RESOURCE_MR] = {"register", "regions", attr->max_mr,
                                "lower UCX_RCACHE_MAX_REGIONS or UCX_RCACHE_MAX_SIZE"},
+        [CHIME_RESOURCE_ZERO_COPY] = {"register", "regions", attr->max_mr,
+                                      "run fewer ranks per NIC, or keep fewer buffers in use"},
         [CHIME_RESOURCE_CQ] = {"create a CQ of", "CQs", attr->max_cq, "run fewer ranks per NIC"},
         [CHIME_RESOURCE_QP] = {"create a QP of about", "QPs", attr->max_qp,
                                "run fewer ranks per NIC"},
     };
-    size_t memlock = chime_locked_memory_limit();
+    const bool is_region = resource == CHIME_RESOURCE_MR || resource == CHIME_RESOURCE_ZERO_COPY;
+    size_t memlock = chime_budget_refresh();
     char locked[160] = "";
     char advice[384] = "";
 
@@ -59,7 +63,7 @@ void chime_log_refusal(const chime_nic_t *nic, ucs_log_level_t level, chime_reso
                  "/etc/security/limits.conf.",
                  memlock / 1024);
     }
-    if (resource == CHIME_RESOURCE_MR && bytes > attr->max_mr_size) {
+    if (is_region && bytes > attr->max_mr_size) {
         snprintf(advice, sizeof(advice),
                  " The device's largest region has %" PRIu64 " bytes: register it in parts.",
                  attr->max_mr_size);
@@ -67,22 +71,25 @@ void chime_log_refusal(const chime_nic_t *nic, ucs_log_level_t level, chime_reso
         snprintf(advice, sizeof(advice),
                  " The process can map no more memory: raise the sysctl vm.max_map_count, or "
                  "\"ulimit -v\".");
+    } else if (locked[0] != '\0' && !chime_budget_has_bytes(bytes)) {
+        snprintf(advice, sizeof(advice), "%s", locked);
     } else if (error == EFAULT) {
         snprintf(advice, sizeof(advice), "%s %s range is not mapped with the rights asked for.",
                  locked, locked[0] != '\0' ? "Or else the" : "The");
-    } else if (error == EINVAL && resource == CHIME_RESOURCE_MR &&
-               nic->device.driver == RDMA_DRIVER_QEDR &&
+    } else if (error == EINVAL && is_region && nic->device.driver == RDMA_DRIVER_QEDR &&
                bytes <= QEDR_MAX_PAGES * chime_page_size()) {
         snprintf(advice, sizeof(advice),
                  " The device is out of TIDs. It has %d, one for each region of all processes: %s.",
                  attr->max_mr, words[resource].remedy);
     } else {
         snprintf(advice, sizeof(advice),
-                 "%s The device holds %d %s for all processes: at that, %s.", locked,
-                 words[resource].limit, words[resource].plural, words[resource].remedy);
+                 "%s The device holds %d %s for all processes: at that, %s.",
+                 is_region && !chime_budget_has_key(nic) ? "" : locked, words[resource].limit,
+                 words[resource].plural, words[resource].remedy);
     }
-    ucs_log(level, "%s: cannot %s %zu bytes: %s.%s", nic->device.name, words[resource].action,
-            bytes, strerror(error), advice);
+    ucs_log(level, "%s: %scannot %s %zu bytes: %s.%s", nic->device.name,
+            resource == CHIME_RESOURCE_ZERO_COPY ? "zero-copy is lost for some transfers: " : "",
+            words[resource].action, bytes, strerror(error), advice);
 }
 
 void chime_log_leftover(const chime_nic_t *nic, const char *what, int error)

@@ -9,6 +9,7 @@
 
 typedef enum {
     CHIME_RESOURCE_MR,
+    CHIME_RESOURCE_ZERO_COPY, /* a region of the user's, whose data is copied instead */
     CHIME_RESOURCE_CQ,
     CHIME_RESOURCE_QP,
 } chime_resource_t;

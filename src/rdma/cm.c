@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "rdma/cm.h"
 
+#include "base/bits.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -68,6 +70,10 @@ int chime_cm_qp_attr(struct rdma_cm_id *id, const chime_cm_qp_params_t *params,
     attr->max_rd_atomic = params->reads_out;
     attr->max_dest_rd_atomic = params->reads_in;
 
+    /* rdma_cm gives both ends the caller's MTU. */
+    if (*mask & IBV_QP_PATH_MTU) {
+        attr->path_mtu = MIN(attr->path_mtu, params->mtu);
+    }
     /* rdma_cm takes no service level, and a flow label from IPv6 addresses only. */
     if (*mask & IBV_QP_AV) {
         chime_vector_apply(&params->vector, params->path, &attr->ah_attr);

@@ -29,6 +29,7 @@ void chime_listener_close(chime_listener_t *listener);
 typedef struct {
     uint8_t reads_out;
     uint8_t reads_in;
+    enum ibv_mtu mtu;
     chime_vector_options_t vector;
     unsigned path;
 } chime_cm_qp_params_t;

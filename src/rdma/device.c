@@ -9,6 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* What Linux allows for in a RoCE packet besides the payload. */
+#define ROCE_HEADERS 96
+
 static int read_abi_version(const struct ibv_device *verbs_device)
 {
     char path[IBV_SYSFS_PATH_MAX + sizeof("/abi_version")];
@@ -58,13 +61,22 @@ static chime_port_state_t judge_mana_port(const struct ibv_port_attr *attr)
 
 static bool find_sources(struct ibv_context *verbs, int gid_count, int family, chime_port_t *port)
 {
-    for (int index = 0; index < gid_count; ++index) {
-        struct ibv_gid_entry entry;
+    struct ibv_gid_entry *table = calloc(gid_count + 1, sizeof(*table));
+    size_t count = 0;
 
-        /* A table may have gaps. */
-        if (ibv_query_gid_ex(verbs, port->number, index, &entry, 0) == 0) {
-            chime_sources_add(&port->sources, &entry,
-                              verbs->device->transport_type == IBV_TRANSPORT_IWARP, family);
+    /* A table may have gaps. */
+    for (int index = 0; index < gid_count && table != NULL; ++index) {
+        count += ibv_query_gid_ex(verbs, port->number, index, &table[count], 0) == 0;
+    }
+    port->sources = chime_sources_find(
+        table, count, verbs->device->transport_type == IBV_TRANSPORT_IWARP, family);
+    free(table);
+
+    /* A VLAN may take less than the port. */
+    for (unsigned i = 0; i < port->sources.count; ++i) {
+        while (port->path_mtu > IBV_MTU_256 &&
+               (128U << port->path_mtu) + ROCE_HEADERS > port->sources.list[i].netdev_mtu) {
+            --port->path_mtu;
         }
     }
     port->address = port->sources.list[0].address;
@@ -80,6 +92,7 @@ static chime_port_state_t query_port(struct ibv_context *verbs, unsigned driver,
         return CHIME_PORT_DOWN;
     }
     port->mtu = 128U << attr.active_mtu;
+    port->path_mtu = MAX(attr.active_mtu, IBV_MTU_256);
     port->max_message = attr.max_msg_sz;
     port->bytes_per_second = chime_port_speed(&attr, driver);
 

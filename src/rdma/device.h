@@ -28,7 +28,8 @@ typedef struct {
     chime_sockaddr_t address; /* that peers are given: the first source's */
     chime_sources_t sources;
     unsigned mtu;
-    uint32_t max_message; /* 0 if the driver does not say */
+    enum ibv_mtu path_mtu; /* that all of its sources can carry */
+    uint32_t max_message;  /* 0 if the driver does not say */
     double bytes_per_second;
 } chime_port_t;
 

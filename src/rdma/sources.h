@@ -13,16 +13,20 @@ typedef struct {
     chime_sockaddr_t address;
     unsigned ifindex;
     unsigned gid_index; /* on RoCE */
+    unsigned netdev_mtu;
 } chime_source_t;
 
-/* All of the best kind that the port has: IPv4, else routable IPv6, else link-local. */
+/*
+ * All of the best kind that the port has: IPv4, else routable IPv6, else link-local. Those of the
+ * port's own netdev come first.
+ */
 typedef struct {
     unsigned count;
     chime_source_t list[CHIME_MAX_SOURCES];
 } chime_sources_t;
 
-/* Takes what an entry of the GID table stands for. `family` is AF_UNSPEC or the only one wanted. */
-void chime_sources_add(chime_sources_t *sources, const struct ibv_gid_entry *entry, bool iwarp,
-                       int family);
+/* From a port's GID table. `family` is AF_UNSPEC or the only one wanted. */
+chime_sources_t chime_sources_find(const struct ibv_gid_entry *table, size_t count, bool iwarp,
+                                   int family);
 
 #endif

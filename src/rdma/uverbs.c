@@ -120,7 +120,7 @@ int chime_uverbs_map(const chime_uverbs_t *uverbs, uint64_t key, size_t size, in
     if (address == MAP_FAILED) {
         return errno;
     }
-    *pages = (chime_pages_t){address, chime_align_up(size, chime_page_size())};
+    *pages = (chime_pages_t){.address = address, .size = chime_align_up(size, chime_page_size())};
     return 0;
 }
 

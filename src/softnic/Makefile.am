@@ -44,4 +44,5 @@ libchime_softnic_la_SOURCES = \
 	src/softnic/kernel/store.c src/softnic/kernel/store.h src/softnic/kernel/sysfs.c \
 	src/softnic/kernel/trap.c src/softnic/kernel/uverbs.c src/softnic/kernel/uverbs.h \
 	src/softnic/kernel/uverbs_objects.c src/softnic/kernel/uverbs_qp.c \
-	src/softnic/kernel/uverbs_srq.c src/softnic/kernel/uverbs_ah.c src/softnic/kernel/aliases.c
+	src/softnic/kernel/uverbs_srq.c src/softnic/kernel/uverbs_ah.c src/softnic/kernel/aliases.c \
+	src/softnic/kernel/limits.c

@@ -199,21 +199,16 @@ bool soft_options_parse(const char *setting, struct soft_options *options)
     return true;
 }
 
-uint64_t soft_options_memlock(const struct soft_options *options)
+bool soft_options_has_memlock(const struct soft_options *options)
 {
-    return options->common[SOFT_MEMLOCK] != FROM_MODEL ? options->common[SOFT_MEMLOCK]
-                                                       : chime_locked_memory_limit();
+    return options->common[SOFT_MEMLOCK] != FROM_MODEL;
 }
 
-bool chime_soft_nic_check(const char *setting, uint64_t *memlock)
+bool chime_soft_nic_check(const char *setting)
 {
     struct soft_options options;
 
-    if (!soft_options_parse(setting, &options)) {
-        return false;
-    }
-    *memlock = soft_options_memlock(&options);
-    return true;
+    return soft_options_parse(setting, &options);
 }
 
 static void print_options(FILE *stream, const struct soft_option *option)

@@ -70,7 +70,7 @@ extern struct soft_options soft_options __attribute__((visibility("hidden")));
 /* Says on stderr what is wrong. */
 bool soft_options_parse(const char *setting, struct soft_options *options);
 /* In bytes, now; UINT64_MAX for no limit. */
-uint64_t soft_options_memlock(const struct soft_options *options);
+bool soft_options_has_memlock(const struct soft_options *options);
 
 CHIME_INLINE uint64_t soft_option(enum soft_common_option option)
 {

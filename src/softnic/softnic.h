@@ -77,7 +77,7 @@ CHIME_SOFT_NIC_API void chime_soft_nic_announce(unsigned event_type);
 CHIME_SOFT_NIC_API uint16_t chime_soft_nic_source_port(uint32_t qp_number);
 
 /* For chime-run. The first judges MODEL[,OPTION...], and says on stderr what is wrong with it. */
-CHIME_SOFT_NIC_API bool chime_soft_nic_check(const char *setting, uint64_t *memlock);
+CHIME_SOFT_NIC_API bool chime_soft_nic_check(const char *setting);
 CHIME_SOFT_NIC_API void chime_soft_nic_usage(FILE *stream);
 
 #ifdef __cplusplus

@@ -2,7 +2,6 @@
 /* Sets up UCX and the MPI library for chime, then executes a command. */
 #include "config.h"
 
-#include "base/pages.h"
 #include "softnic/softnic.h"
 
 #include <dlfcn.h>
@@ -10,7 +9,6 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <getopt.h>
-#include <inttypes.h>
 #include <libgen.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -23,9 +21,6 @@
 #define EXIT_USAGE      2
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND  127
-
-/* The cache may pass its bound by the regions in use, and rings and buffers are locked too. */
-#define CACHE_SHARE_OF_MEMLOCK 4
 
 static __attribute__((format(printf, 1, 2))) char *format(const char *pattern, ...)
 {
@@ -132,11 +127,11 @@ static void help(void)
     __typeof__(chime_soft_nic_usage) *usage = soft_nic_function("chime_soft_nic_usage");
 
     puts("Usage: chime-run [--soft-nic MODEL[,OPTION...]] [--] COMMAND...\n"
-         "Sets up UCX, Open MPI and MPICH for chime, then executes COMMAND.\n"
+         "Puts chime's site settings in force, then executes COMMAND.\n"
          "Variables that are already set are kept.\n"
          "\n"
-         "  --soft-nic MODEL[,OPTION...]  use a software NIC in place of the host's;\n"
-         "                                UCX_TLS then defaults to chime,self\n"
+         "  --soft-nic MODEL[,OPTION...]  use a software NIC in place of the host's,\n"
+         "                                and leave out shared memory\n"
          "  --help\n"
          "  --version\n");
     usage(stdout);
@@ -154,55 +149,26 @@ static void preload_sanitizer(void)
 #endif
 }
 
-/* Whether UCX_TLS names one of UCX's own verbs transports, or an alias for some. */
-static bool asks_for_stock_verbs(const char *transports)
-{
-    static const char *const stems[] = {"ib", "rc", "ud", "dc", "srd", "gga"};
-
-    for (const char *item = transports; *transports != '^' && *item != '\0';) {
-        size_t length;
-
-        item += *item == '\\';
-        length = strcspn(item, ",_:");
-        for (unsigned i = 0; i < sizeof(stems) / sizeof(*stems); i++) {
-            if (length == strlen(stems[i]) && strncmp(item, stems[i], length) == 0) {
-                return true;
-            }
-        }
-        item += strcspn(item, ",");
-        item += *item == ',';
-    }
-    return false;
-}
-
-/* Returns the locked-memory limit that the soft NIC will apply. */
-static uint64_t use_soft_nic(const char *setting)
+static void use_soft_nic(const char *setting)
 {
     __typeof__(chime_soft_nic_check) *check = soft_nic_function("chime_soft_nic_check");
     char *folder = library_folder("chime");
-    uint64_t memlock;
 
-    if (!check(setting, &memlock)) {
+    if (!check(setting)) {
         exit(EXIT_USAGE);
     }
     set("CHIME_SOFT_NIC", setting, true);
     preload(folder, SOFT_NIC_LIBRARY);
     free(folder);
-    return memlock;
 }
 
-/* All ranks are on one host, and would talk through shared memory. */
-static void send_all_through_chime(void)
+/* All ranks are on one host, and would pass chime by. */
+static void leave_out_shared_memory(void)
 {
     const char *transports = getenv("UCX_TLS");
 
-    if (transports == NULL || strcmp(transports, SITE_UCX_TLS) == 0) {
-        transports = "chime,self";
-        set("UCX_TLS", transports, true);
-    }
-    /* UCX takes any RoCE device to have UD, and creates no worker when it has not. */
-    if (!asks_for_stock_verbs(transports)) {
-        set("UCX_MODULES", "^ib,rdmacm", false);
+    if (transports != NULL && strcmp(transports, SITE_UCX_TLS) == 0) {
+        set("UCX_TLS", SITE_UCX_TLS ",sm", true);
     }
     set("MPIR_CVAR_NOLOCAL", "1", false);
 }
@@ -224,14 +190,13 @@ static void load_plugin(void)
     free(folder);
 }
 
-/* contrib/site/ucx.conf.in says why. */
-static void leave_out_stock_verbs(void)
+/* The site settings: contrib/site/ucx.conf.in says why. */
+static void set_up_ucx(void)
 {
-    if (getenv("UCX_TLS") == NULL) {
-        set("UCX_TLS", SITE_UCX_TLS, true);
-        if (ucx_has("warns")) {
-            set("UCX_WARN_INVALID_CONFIG", "n", false);
-        }
+    set("UCX_TLS", SITE_UCX_TLS, false);
+    set("UCX_SOCKADDR_TLS_PRIORITY", "tcp", false);
+    if (ucx_has("warns")) {
+        set("UCX_WARN_INVALID_CONFIG", "n", false);
     }
 }
 
@@ -291,30 +256,19 @@ static void forward_to_other_hosts(char **command)
     free(names);
 }
 
-static void use_ucx_for_mpi(void)
+/* The site settings: contrib/site/openmpi-mca-params.conf.in says why. */
+static void set_up_open_mpi(void)
 {
-    set("OMPI_MCA_pml", "ucx", false);
-    set("OMPI_MCA_osc", "ucx", false);
+    set("OMPI_MCA_pml", "", false);
+    set("OMPI_MCA_osc", "", false);
     /* Each has an older name, and Open MPI warns when both are set. */
     if (getenv("OMPI_MCA_pml_ucx_tls") == NULL) {
-        set("OMPI_MCA_opal_common_ucx_tls", "any", false);
+        set("OMPI_MCA_opal_common_ucx_tls", SITE_OMPI_TLS, false);
     }
     if (getenv("OMPI_MCA_pml_ucx_devices") == NULL) {
         set("OMPI_MCA_opal_common_ucx_devices", "any", false);
     }
-    /* contrib/site/openmpi-mca-params.conf.in says why. */
     set("OMPI_MCA_oshmem_enable_mcs_lock", "0", false);
-    set("MPIR_CVAR_CH4_NETMOD", "ucx", false);
-}
-
-static void bound_registration_cache(uint64_t memlock)
-{
-    if (memlock != UINT64_MAX) {
-        char *size = format("%" PRIu64, memlock / CACHE_SHARE_OF_MEMLOCK);
-
-        set(ucx_has("uncached") ? "UCX_CHIME_RCACHE_MAX_SIZE" : "UCX_RCACHE_MAX_SIZE", size, false);
-        free(size);
-    }
 }
 
 int main(int argc, char **argv)
@@ -325,12 +279,13 @@ int main(int argc, char **argv)
                                             {0}};
     /* One that is inherited stands for the host's own NIC. */
     const char *soft_nic = getenv("CHIME_SOFT_NIC");
+    bool is_one_host = false;
 
     for (int option; (option = getopt_long(argc, argv, "+hV", options, NULL)) != -1;) {
         switch (option) {
         case 's':
             soft_nic = optarg;
-            send_all_through_chime();
+            is_one_host = true;
             break;
         case 'h':
             help();
@@ -346,11 +301,15 @@ int main(int argc, char **argv)
         errx(EXIT_USAGE, "no command to run; see chime-run --help");
     }
 
-    bound_registration_cache(soft_nic != NULL ? use_soft_nic(soft_nic)
-                                              : chime_locked_memory_limit());
-    leave_out_stock_verbs();
+    if (soft_nic != NULL) {
+        use_soft_nic(soft_nic);
+    }
+    set_up_ucx();
+    if (is_one_host) {
+        leave_out_shared_memory();
+    }
     load_plugin();
-    use_ucx_for_mpi();
+    set_up_open_mpi();
     preload_sanitizer();
     forward_to_other_hosts(argv + optind);
 

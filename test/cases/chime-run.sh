@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash
+# shellcheck source=test/clusters/common.sh
+. "$TEST_SOURCE/clusters/common.sh"
 
 # run_refuses STATUS WORDS ARGUMENT...
 run_refuses()
@@ -26,12 +28,8 @@ run_bad_input()
 
 run_environment()
 {
-    local soft=(chime-run --soft-nic erdma) bound=UCX_RCACHE_MAX_SIZE
+    local soft=(chime-run --soft-nic erdma)
 
-    if grep -q 'UCX_TRAITS.*uncached' config.h; then
-        bound=UCX_CHIME_RCACHE_MAX_SIZE
-    fi
-    [[ $("${soft[@]}" printenv UCX_TLS) == chime,self ]]
     [[ $(UCX_TLS=tcp "${soft[@]}" printenv UCX_TLS) == tcp ]]
     [[ $(OMPI_MCA_pml=ob1 chime-run printenv OMPI_MCA_pml) == ob1 ]]
     if grep -q 'UCX_TRAITS.*scan' config.h; then
@@ -39,10 +37,6 @@ run_environment()
     else
         [[ $(LD_PRELOAD=libm.so.6 chime-run chime-run printenv LD_PRELOAD) =~ ^libm.so.6:[^:]*preload.so$ ]]
     fi
-    [[ $(UCX_TLS=chime,sm "${soft[@]}" printenv UCX_MODULES) == ^ib* ]]
-    [[ -z $(UCX_TLS=rc_verbs,tcp "${soft[@]}" printenv UCX_MODULES) ]]
-    [[ $(chime-run --soft-nic erdma,memlock=8MiB printenv $bound) == 2097152 ]]
-    [[ -z $(chime-run --soft-nic erdma,memlock=unlimited printenv $bound) ]]
     [[ $(chime-run --soft-nic erdma,abi=7 \
         cat /sys/class/infiniband_verbs/uverbs0/abi_version) == 7 ]]
     chime-run --help | grep 'sdb=page'
@@ -60,15 +54,26 @@ run_moved()
     "$folder/to here/bin/chime-run" --soft-nic erdma ucx_info -d | grep 'Transport: chime'
 }
 
-# Every transport is allowed, and stock UCX would trip over the RoCE device.
-run_beside_stock_transports()
+# settings_of COMMAND...: those that choose something, and not where files are or how ranks start.
+settings_of()
 {
-    UCX_TLS=all chime-run --soft-nic erdma-roce ucx_info -w -u t | grep 'UCP worker'
+    env -i PATH="$PATH" "$@" env | grep -E '^(UCX|OMPI|MPIR)_' |
+        grep -vE '^UCX_PLUGIN_PATH=|_env_list|_fork_agent=' | sort
 }
 
-export -f run_refuses run_bad_input run_environment run_moved run_beside_stock_transports
+run_chooses_as_the_site()
+{
+    enter_site
+    settings_of sh -c '. chime/share/chime/chime.sh && exec "$@"' sh >site
+    grep -x UCX_SOCKADDR_TLS_PRIORITY=tcp site
+    settings_of prlimit --memlock=65536 chime-run | diff site -
+    settings_of chime-run --soft-nic erdma,memlock=8M |
+        diff <(sed '/^UCX_TLS=/s/$/,sm/; 1i MPIR_CVAR_NOLOCAL=1' site) -
+}
+
+export -f run_refuses run_bad_input run_environment run_moved settings_of run_chooses_as_the_site
 
 check chime-run/bad-input run_bad_input
 check chime-run/environment run_environment
 check chime-run/moved run_moved
-check chime-run/beside-stock-transports run_beside_stock_transports
+check chime-run/as-the-site run_chooses_as_the_site

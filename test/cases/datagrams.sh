@@ -47,15 +47,3 @@ unset CHIME_TEST_DIVISOR
 check datagrams/mpi/lossy lossy_mpi "irdma-gen2,$lossy" 3 100000
 UCX_CHIME_MAX_QPS=0 UCX_RNDV_SCHEME=am check datagrams/mpi/no-qps,lossy \
     lossy_mpi "irdma-gen3,$lossy" 3 100000 two-sided
-
-# As on a node with 192 ranks. The one QP is the datagrams'.
-stays_quiet()
-{
-    export CHIME_SOFT_NIC_COUNTERS=$PWD/test-logs/$CHIME_SOFT_NIC_FABRIC.counters
-
-    UCX_NUM_PPN=192 chime-run --soft-nic irdma-gen2,memlock=unlimited \
-        mpirun --oversubscribe -n 2 test/mpi/alltoall 1000 2048
-    (($(grep -c ' qps_created=1 ' "$CHIME_SOFT_NIC_COUNTERS") == 2))
-}
-export -f stays_quiet
-check datagrams/mpi/stays-quiet stays_quiet

@@ -20,7 +20,7 @@ info_on()
     local nic=$1
 
     [[ $nic == *memlock=* ]] || nic+=,memlock=unlimited
-    chime-run --soft-nic "$nic" chime-info "${@:2}"
+    UCX_NET_DEVICES=${NET_DEVICES:-soft0:1,lo} chime-run --soft-nic "$nic" chime-info "${@:2}"
 }
 
 info_has()
@@ -89,6 +89,21 @@ info_refuses_bad_usage()
     info_refuses 'no device "soft1"' info_on mana --device soft1
     info_refuses 'no port "soft0:2"' info_on mana --device soft0:2
     UCX_CHIME_BACKEND=fast info_refuses BACKEND info_on mana
+    UCX_CHIME_PATHS=0 info_refuses 'UCX_CHIME_PATHS is "0"' info_on mana
+
+    UCX_CHIME_PATHS=0 info_report 2 info_on mana
+    info_has '^\{"error":"a UCX_CHIME_. setting is invalid'
+    info_report 2 info_on mana --device 'so"ft'
+    info_has '^\{"error":"this host has no device'
+}
+
+info_warns()
+{
+    NET_DEVICES=soft0:1 info_report 0 info_on mana --check
+    info_has '"fault":"no-listeners".*UCX_NET_DEVICES","severity":"warning"'
+    UCX_NET_DEVICES=soft0:1,lo info_report 0 test/mpi/contained \
+        chime-run --soft-nic mana,memlock=unlimited chime-info --check
+    info_has '"fault":"no-userfaultfd".*seccomp.*"severity":"warning"'
 }
 
 info_passes_a_sound_host()
@@ -273,6 +288,8 @@ check info/check/ucx-version info_finds_with_stub \
 check info/check/plugin info_finds_no_plugin
 check info/check/not-selected info_finds_with UCX_TLS=self not-selected UCX_TLS
 check info/check/no-worker info_finds_with UCX_TLS=chime,ud_verbs,self no-worker ud_verbs
+check info/check/no-listeners info_finds_with UCX_SOCKADDR_TLS_PRIORITY=rdmacm no-listeners 127.0.0.1
+check info/check/warnings info_warns
 check info/check/mpi-without-ucx info_finds_mpi_without_ucx
 check info/check/mpi-pml info_finds_with OMPI_MCA_pml=^ucx mpi-excludes-chime 'leaves out ucx'
 check info/check/mpi-transports info_finds_with OMPI_MCA_opal_common_ucx_tls=rc_verbs \

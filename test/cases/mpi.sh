@@ -28,5 +28,9 @@ for model in "${MODELS[@]}"; do
         check "mpi/$model,strict/$backend" mpi_exchange "$model,strict" "$backend" 3 100000
     done
 done
+for model in erdma irdma-gen2 mana qedr; do
+    check "mpi/$model/random" chime-run --soft-nic "$model,memlock=unlimited" \
+        mpirun --oversubscribe -n 3 test/mpi/random 2
+done
 check mpi/erdma/8-ranks mpi_exchange erdma direct 8 1000000
 check mpi/erdma-roce/5-ranks mpi_exchange erdma-roce direct 5 1000000

@@ -2,6 +2,7 @@
 #include "pair.h"
 
 #include "link/dialer.h"
+#include "link/peer.h"
 #include "nic/control.h"
 
 #define RING 256U
@@ -250,6 +251,7 @@ static void open_side(side_t *side, const side_config_t *config, uct_am_callback
     }
     side->nic = (chime_nic_t){.ops = &ops,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .device.attr.max_mr = 1 << 20,
                               .caps = {.max_sge = CHIME_MAX_SGE,
                                        .max_send_depth = RING,
                                        .max_recv_depth = RING,
@@ -286,6 +288,11 @@ void pair_open(side_t sides[2], const side_config_t configs[2], uct_am_callback_
 
 void pair_close(side_t sides[2])
 {
-    chime_link_close(&sides[0].link);
-    chime_link_close(&sides[1].link);
+    for (side_t *side = sides; side < sides + 2; ++side) {
+        /* Or the link would wait for this device to carry its goodbye. */
+        if (side->conn != NULL) {
+            chime_conn_fail(side->conn, UCS_ERR_CONNECTION_RESET, "the test is over");
+        }
+        chime_link_close(&side->link);
+    }
 }

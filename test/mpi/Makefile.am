@@ -32,3 +32,16 @@ test_mpi_threads_CPPFLAGS = $(MPI_CPPFLAGS)
 test_mpi_threads_LDADD = $(MPI_LIBS)
 EXTRA_DIST += test/mpi/two-sockets.xml
 EXTRA_DIST += test/mpi/tsan.supp
+
+check_PROGRAMS += test/mpi/random
+test_mpi_random_SOURCES = test/mpi/random.c test/mpi/verify.h test/draw.h
+test_mpi_random_CPPFLAGS = $(MPI_CPPFLAGS)
+test_mpi_random_LDADD = $(MPI_LIBS)
+
+check_PROGRAMS += test/mpi/contained
+test_mpi_contained_SOURCES = test/mpi/contained.c test/seccomp.h
+
+check_PROGRAMS += test/mpi/module.so
+test_mpi_module_so_SOURCES = test/mpi/module.c
+test_mpi_module_so_CFLAGS = -fPIC
+test_mpi_module_so_LDFLAGS = -XCClinker -shared

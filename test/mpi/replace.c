@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
+ * Usage: replace [hooks|heap]
  * Two ranks transfer through a buffer, replace its pages in every way there is, and transfer
  * again. Where pages are really pinned, a stale registration shows as wrong bytes. The soft NIC
  * follows addresses, so there it shows as a registration that was not made.
+ *
+ * Without userfaultfd, "hooks" leaves out the bare system calls, which no hook sees, and "heap"
+ * expects no other memory to be cached.
  */
 #include "verify.h"
 
@@ -14,6 +18,7 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,6 +29,8 @@
 
 static int rank, failures, file;
 static uint32_t seed;
+static const char *mode = "";
+static void *module;
 
 static uint8_t *map(void *address, size_t size, int flags, int fd)
 {
@@ -38,11 +45,29 @@ static uint8_t *anonymous(void)
     return map(NULL, SIZE, ANONYMOUS, -1);
 }
 
-static uint8_t *in_file(void)
+static uint8_t *map_file(int flags)
 {
     file = memfd_create("replace", MFD_CLOEXEC);
     expect(ftruncate(file, SIZE) == 0, "file size", SIZE);
-    return map(NULL, SIZE, MAP_SHARED, file);
+    return map(NULL, SIZE, flags, file);
+}
+
+static uint8_t *in_file(void)
+{
+    return map_file(MAP_SHARED);
+}
+
+/* Written pages are the process's own copies, and truncation takes them all the same. */
+static uint8_t *in_private_file(void)
+{
+    return map_file(MAP_PRIVATE);
+}
+
+static uint8_t *in_library(void)
+{
+    module = dlopen("test/mpi/module.so", RTLD_NOW);
+    expect(module != NULL, "library", 0);
+    return dlsym(module, "buffer");
 }
 
 /* malloc() first gets so much heap that it leaves the break to us. */
@@ -133,6 +158,22 @@ static bool by_syscall_mremap(uint8_t *buffer)
     return syscall(SYS_mremap, anonymous(), SIZE, SIZE, MOVE, buffer) == (long)buffer;
 }
 
+static bool by_process_madvise(uint8_t *buffer)
+{
+    const struct iovec range = {buffer, SIZE};
+    const int self = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    const bool done = syscall(SYS_process_madvise, self, &range, 1, MADV_DONTNEED, 0) == SIZE;
+
+    close(self);
+    /* Before Linux 6.13 it takes no such advice. */
+    return done || syscall(SYS_madvise, buffer, SIZE, MADV_DONTNEED) == 0;
+}
+
+static bool by_dlclose(uint8_t *buffer)
+{
+    return dlclose(module) == 0 && refill(buffer, SIZE);
+}
+
 static bool by_truncation(uint8_t *buffer)
 {
     return ftruncate(file, 0) == 0 && ftruncate(file, SIZE) == 0 && close(file) == 0;
@@ -206,13 +247,21 @@ static void report(bool good, const char *what, const char *name)
     }
 }
 
+static bool should_be_cached(uint8_t *(*make)(void))
+{
+    if (make == in_file || make == in_private_file) {
+        return false;
+    }
+    return make == at_break || mode[0] == '\0' || (make == anonymous && strcmp(mode, "hooks") == 0);
+}
+
 static void try_replacing(const char *name, uint8_t *(*make)(void), bool (*replace)(uint8_t *))
 {
     uint8_t *buffer = make();
     uint64_t before;
 
     expect(exchange(buffer), "bytes in a new buffer", SIZE);
-    report(make == in_file || is_cached(buffer), "no caching", "nothing");
+    report(!should_be_cached(make) || is_cached(buffer), "no caching", "nothing");
 
     expect(replace(buffer), name, 0);
     before = registrations();
@@ -251,6 +300,7 @@ int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    mode = argc > 1 ? argv[1] : mode;
 
 #define TRY(make, replace) try_replacing(#replace, make, replace)
     TRY(anonymous, by_munmap);
@@ -261,10 +311,15 @@ int main(int argc, char **argv)
     TRY(anonymous, by_mremap_through_dlsym);
     TRY(anonymous, by_mremap_away);
     TRY(anonymous, by_shmat);
-    TRY(anonymous, by_syscall_munmap);
-    TRY(anonymous, by_syscall_mremap);
+    if (strcmp(mode, "hooks") != 0) {
+        TRY(anonymous, by_syscall_munmap);
+        TRY(anonymous, by_syscall_mremap);
+        TRY(anonymous, by_process_madvise);
+    }
     TRY(anonymous, by_fork);
     TRY(in_file, by_truncation);
+    TRY(in_private_file, by_truncation);
+    TRY(in_library, by_dlclose);
     send_from_unwritable_pages();
     TRY(at_break, by_brk);
 

@@ -11,7 +11,7 @@ namespace
 
 constexpr uint32_t FIRST_PSN = 0xffff00; /* wraps soon */
 constexpr int RESOLVE_MS = 2000;
-constexpr chime_cm_qp_params_t QP_PARAMS = {8, 8, {-1, -1, 0x12345}, 0};
+constexpr chime_cm_qp_params_t QP_PARAMS = {8, 8, IBV_MTU_4096, {-1, -1, 0x12345}, 0};
 
 void move_through(rdma_cm_id *id, const Connection::Qp &qp,
                   std::initializer_list<ibv_qp_state> states)

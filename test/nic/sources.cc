@@ -43,7 +43,7 @@ chime_sockaddr_t address(const std::string &text)
 chime_sources_t sources_of(const std::vector<Gid> &table, int family = AF_UNSPEC,
                            bool iwarp = false)
 {
-    chime_sources_t sources{};
+    std::vector<ibv_gid_entry> entries;
 
     for (uint32_t index = 0; index < table.size(); ++index) {
         const Gid &gid = table[index];
@@ -51,9 +51,9 @@ chime_sources_t sources_of(const std::vector<Gid> &table, int family = AF_UNSPEC
         ibv_gid_entry entry = {{}, index, 1, gid.type, if_nametoindex(gid.netdev)};
 
         memcpy(&entry.gid, &ip, sizeof(ip));
-        chime_sources_add(&sources, &entry, iwarp, family);
+        entries.push_back(entry);
     }
-    return sources;
+    return chime_sources_find(entries.data(), entries.size(), iwarp, family);
 }
 
 Names names(const chime_sources_t &sources)
@@ -109,6 +109,8 @@ TEST_F(Sources, AreTheRoceV2GidsOfTheBestKind)
                               {"10.0.0.1", "rail0", IBV_GID_TYPE_ROCE_V1},
                               {"10.9.0.1", "in-a-container"}};
 
+    ip("address add fe80::1/64 dev rail0 nodad\n"
+       "address add 169.254.0.1/16 dev rail0\n");
     EXPECT_EQ(names(sources_of(table)), Names{"fe80::1"});
     EXPECT_EQ(sources_of(table).list[0].address.v6.sin6_scope_id, if_nametoindex("rail0"));
     EXPECT_EQ(names(sources_of(table, AF_INET)), Names{});
@@ -120,6 +122,30 @@ TEST_F(Sources, AreTheRoceV2GidsOfTheBestKind)
     EXPECT_EQ(names(sources_of(table)), (Names{"10.0.0.1", "10.1.0.1"}));
     EXPECT_EQ(names(sources_of(table, AF_INET6)), Names{"fd00::1"});
     EXPECT_EQ(sources_of(std::vector<Gid>(100, table.back())).count, CHIME_MAX_SOURCES);
+}
+
+/* Linux lists them with their own namespace's netdev numbers, which mean something else here. */
+TEST_F(Sources, LeaveOutOtherNamespacesHoweverMany)
+{
+    std::vector<Gid> table(2 * CHIME_MAX_SOURCES, {"10.9.0.1", "rail0"});
+
+    table.push_back({"fd00::1", "rail0"});
+    EXPECT_EQ(names(sources_of(table)), Names{"fd00::1"});
+    table.push_back({"10.0.0.1", "rail0"});
+    EXPECT_EQ(names(sources_of(table)), Names{"10.0.0.1"});
+}
+
+TEST_F(Sources, BeginWithThePortsOwnNetdevAndLeaveOutOverlays)
+{
+    ip("link add overlay type vxlan id 1 dev rail0 dstport 4789\n"
+       "address add 10.244.0.0/32 dev overlay\n");
+    EXPECT_EQ(names(sources_of({{"fd00::1", "rail0"},
+                                {"10.244.0.0", "overlay"},
+                                {"10.1.0.1", "rail1"},
+                                {"10.0.0.1", "rail0"}})),
+              (Names{"10.0.0.1", "10.1.0.1"}));
+    EXPECT_EQ(names(sources_of({{"fd00::1", "rail0"}, {"10.244.0.0", "overlay"}})),
+              Names{"fd00::1"});
 }
 
 TEST_F(Sources, OfIwarpAreFoundByNetdevOrMac)

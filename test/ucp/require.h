@@ -20,6 +20,27 @@
 /* Seconds after which a wait is taken to be for ever. */
 #define HANG 30.0
 
+static inline ucp_context_h open_context(uint64_t features)
+{
+    const ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = features};
+    ucp_context_h context;
+
+    REQUIRE(ucp_init(&params, NULL, &context) == UCS_OK);
+    return context;
+}
+
+static inline ucp_mem_h map_memory(ucp_context_h context, void *address, size_t length)
+{
+    const ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                       UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                         .address = address,
+                                         .length = length};
+    ucp_mem_h memh;
+
+    REQUIRE(ucp_mem_map(context, &params, &memh) == UCS_OK);
+    return memh;
+}
+
 /* Returns the status of a request, and forgets one that is over. */
 static inline ucs_status_t reap(void **request)
 {

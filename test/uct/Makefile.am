@@ -3,7 +3,7 @@ check_PROGRAMS += test/uct/suite
 test_uct_suite_SOURCES = \
 	test/uct/connections.cc test/uct/fixture.cc test/uct/fixture.h test/uct/messages.cc \
 	test/uct/failures.cc test/uct/ordering.cc test/uct/regions.cc test/uct/revocable.cc \
-	test/uct/rma.cc
+	test/uct/rma.cc test/uct/bounce.cc test/uct/settings.cc test/uct/sleeping.cc
 test_uct_suite_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_uct_suite_LDADD = $(UCT_LIBS) $(RDMA_LIBS) $(GTEST_LIBS) -lgtest_main
 test_uct_suite_LDFLAGS = -no-install

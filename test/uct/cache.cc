@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <thread>
 #include <unistd.h>
+#include <utility>
 
 CHIME_REGION_SUITE(Cache);
 
@@ -47,9 +48,9 @@ TEST_P(Cache, KeepsABufferThatIsSentFromAndReceivedInto)
     Pages pages(SIZE);
 
     EXPECT_MISS(node, pages, UCT_MD_MEM_ACCESS_LOCAL_READ);
-    EXPECT_MISS(node, pages, UCT_MD_MEM_ACCESS_LOCAL_WRITE);
-    EXPECT_HIT(node, pages, UCT_MD_MEM_ACCESS_LOCAL_READ);
+    EXPECT_MISS(node, pages, UCT_MD_MEM_ACCESS_REMOTE_GET);
     EXPECT_HIT(node, pages, UCT_MD_MEM_ACCESS_LOCAL_WRITE);
+    EXPECT_HIT(node, pages, UCT_MD_MEM_ACCESS_REMOTE_GET);
 }
 
 TEST_P(Cache, IsNotHinderedByAReadOnlyNeighbour)
@@ -58,7 +59,7 @@ TEST_P(Cache, IsNotHinderedByAReadOnlyNeighbour)
     Pages pages(2 * SIZE);
 
     mprotect(pages.bytes, SIZE, PROT_READ);
-    EXPECT_MISS(node, pages, UCT_MD_MEM_ACCESS_LOCAL_READ);
+    EXPECT_MISS(node, pages, UCT_MD_MEM_ACCESS_REMOTE_GET);
     EXPECT_MISS(node, pages.bytes + SIZE, SIZE);
 }
 
@@ -118,6 +119,31 @@ TEST_P(Cache, ForgetsPagesThatWereReplaced)
     }
 }
 
+TEST_P(Cache, IsNotOvertakenByTheThreadThatReplacesPages)
+{
+    Node &node = add_node(CACHED);
+    Pages pages(SIZE);
+
+    for (int round = 0; round < 2000 && !HasFailure(); ++round) {
+        EXPECT_MISS(node, pages);
+        syscall(SYS_madvise, pages.bytes, SIZE, MADV_DONTNEED);
+    }
+}
+
+TEST_P(Cache, LeavesAMappingWholeForMremap)
+{
+    if (UCT_API < UCT_VERSION(1, 15)) {
+        GTEST_SKIP() << "this UCX's hook breaks mremap";
+    }
+    Node &node = add_node(CACHED);
+    Pages pages(3 * SIZE);
+
+    EXPECT_MISS(node, pages.bytes + SIZE, SIZE);
+    pages.bytes = static_cast<uint8_t *>(mremap(pages.bytes, 3 * SIZE, 64 * SIZE, MREMAP_MAYMOVE));
+    pages.size = 64 * SIZE;
+    EXPECT_NE(pages.bytes, MAP_FAILED);
+}
+
 TEST_P(Cache, KeepsSharedPagesOnlyIfToldTo)
 {
     Node &wary = add_node(CACHED);
@@ -162,46 +188,70 @@ TEST_P(Cache, ServesThreadsAndLeavesNothingBehind)
     EXPECT_EQ(soft_counter("pinned_bytes"), pinned);
 }
 
+/* The process says only once that zero-copy is lost. */
+static size_t first_shortage()
+{
+    static size_t first = 1;
+
+    return std::exchange(first, 0);
+}
+
 /* Needs memlock=8M. */
 CHIME_REGION_SUITE(LockedMemory);
 
 TEST_P(LockedMemory, TheCacheMakesRoomAndTriesAgain)
 {
     Node &node = add_node(CACHED);
-    Pages old(MIB), recent(MIB), large(6 * MIB), too_large(9 * MIB);
+    Pages old(MIB), recent(MIB), large(4 * MIB + MIB / 2), too_large(9 * MIB);
 
     EXPECT_MISS(node, old);
     EXPECT_MISS(node, recent);
     EXPECT_MISS(node, large);
     EXPECT_MISS(node, old);
 
-    EXPECT_NE(Region(node, too_large).status, UCS_OK);
-    EXPECT_EQ(take_log("cannot register 9437184 bytes"), 1U);
+    Region copied(node, too_large, UCT_MD_MEM_ACCESS_RMA);
+
+    ASSERT_OK(copied.status);
+    EXPECT_FALSE(copied.reachable);
+    EXPECT_EQ(take_log("cannot register 9437184 bytes"), first_shortage());
     EXPECT_MISS(node, recent);
 }
 
-/* Needs max-mr=16. */
+TEST_P(LockedMemory, RegionsLeaveRoomForConnections)
+{
+    Node &node = add_node(), &peer = add_node();
+    std::deque<Region> held;
+    Pages pages(8 * MIB);
+
+    do {
+        held.emplace_back(node, pages.bytes + held.size() * SIZE, SIZE, UCT_MD_MEM_ACCESS_RMA);
+    } while (held.back().reachable);
+    EXPECT_GT(held.size() * SIZE, 4 * MIB);
+    EXPECT_EQ(take_log("zero-copy is lost"), first_shortage());
+    make_busy(node.connect(peer), peer);
+}
+
+/* Needs max-mr=32. */
 CHIME_REGION_SUITE(Keys);
 
 TEST_P(Keys, TheCacheMakesRoomUntilAllAreInUse)
 {
     Node &node = add_node(CACHED);
     std::deque<Region> held;
-    Pages pages(40 * SIZE);
+    Pages pages(80 * SIZE);
 
-    for (size_t i = 0; i < 20; ++i) {
+    for (size_t i = 0; i < 40; ++i) {
         EXPECT_MISS(node, pages.bytes + i * SIZE, SIZE);
     }
     do {
-        held.emplace_back(node, pages.bytes + (20 + held.size()) * SIZE, SIZE);
-    } while (held.back().status == UCS_OK);
+        held.emplace_back(node, pages.bytes + (40 + held.size()) * SIZE, SIZE,
+                          UCT_MD_MEM_ACCESS_RMA);
+    } while (held.back().reachable);
 
-    EXPECT_EQ(soft_counter("mrs_live"), 16);
-    EXPECT_GT(held.size(), 12U);
-    EXPECT_EQ(take_log(testing::PrintToString(GetParam()).find("qedr") == 0
-                           ? "out of TIDs. It has 16"
-                           : "The device holds 16 regions"),
-              1U);
+    /* A quarter is left for connections. */
+    EXPECT_LE(soft_counter("mrs_live"), 24);
+    EXPECT_GT(held.size(), 16U);
+    EXPECT_EQ(take_log("The device holds 32 regions"), first_shortage());
     held.pop_front();
     EXPECT_MISS(node, pages.bytes, SIZE);
 }

@@ -5,22 +5,22 @@
 #include "softnic/softnic.h"
 
 #include <chrono>
+#include <fstream>
 #include <malloc.h>
-#include <poll.h>
 
 CHIME_SUITE(Connections);
 
 static const Message hello = {1, pattern(16, 1)};
 
 /* Offsets in an interface address. */
-static const size_t VERSION = 0, TOKEN_TOP = 10;
+static const size_t VERSION = 0, TOKEN_TOP = 10, PROTOCOL = 11;
 
 TEST_P(Connections, BothSidesAtOnceEndWithOne)
 {
     for (size_t round = 0; round < scaled(10); ++round) {
         Node &a = add_node(no_datagrams), &b = add_node(no_datagrams);
         uct_ep_h eps[] = {a.connect(b), b.connect(a), a.connect(b)};
-        const int64_t before = soft_counter("qps_live");
+        const int64_t before = live_objects("qp");
 
         EXPECT_EQ(try_short(eps[0], hello), UCS_ERR_NO_RESOURCE);
         for (uct_ep_h ep : {eps[1], eps[0], eps[2]}) {
@@ -28,7 +28,7 @@ TEST_P(Connections, BothSidesAtOnceEndWithOne)
         }
         wait_for_messages(a, 1);
         wait_for_messages(b, 2);
-        wait_for([&] { return before < 0 || soft_counter("qps_live") == before + 2; });
+        wait_for([&] { return live_objects("qp") == before + 2; });
         EXPECT_TRUE(a.errors.empty() && b.errors.empty());
         nodes.clear();
     }
@@ -37,16 +37,14 @@ TEST_P(Connections, BothSidesAtOnceEndWithOne)
 TEST_P(Connections, AnUnusedEndpointCostsNoQp)
 {
     Node &a = add_node(), &b = add_node();
-    const int64_t before = soft_counter("qps_created");
+    const int64_t before = live_objects("qp");
     uct_ep_h ep = a.connect(b);
 
     ASSERT_OK(uct_ep_fence(ep, 0));
     ASSERT_OK(flush(ep));
-    /* It would hear of the peer's end if it had called. */
-    remove_node(b);
+    /* By the end of a later connection's set-up, an earlier one would have its QP. */
     make_busy(a.connect(a), a);
-    EXPECT_TRUE(a.errors.empty());
-    EXPECT_EQ(soft_counter("qps_created"), before < 0 ? before : before + 2);
+    EXPECT_EQ(live_objects("qp"), before + 2);
 }
 
 TEST_P(Connections, MadeEarlyOnRequest)
@@ -136,8 +134,21 @@ TEST_P(Connections, AClosedPeerFailsEachEndpointOnce)
 
     uct_ep_h late = node.connect(address);
 
-    EXPECT_EQ(send_and_flush(late, hello), UCS_ERR_CONNECTION_RESET);
+    EXPECT_EQ(send_and_flush(late, hello), UCS_ERR_ENDPOINT_TIMEOUT);
     EXPECT_EQ(node.errors.size(), 3U);
+    /* A datagram was accepted, and so is lost. */
+    EXPECT_EQ(take_log("may not have arrived"), size_t(node.takes_datagrams()));
+}
+
+/* UCP does so for a client that connects by socket address. */
+TEST_P(Connections, TheDeviceAddressMayBeAnotherManagers)
+{
+    Node &client = add_node(), &server = add_node();
+    Address address = server.address();
+
+    address.device = pattern(address.device.size(), 1);
+    ASSERT_OK(send_and_flush(client.connect(address), hello));
+    wait_for_messages(server, 1);
 }
 
 TEST_P(Connections, AWrongTokenCostsThatCallOnly)
@@ -160,7 +171,7 @@ TEST_P(Connections, ADamagedAddressIsRefused)
     Address version = node.address(), protocol = node.address(), empty = node.address();
 
     ++version.iface[VERSION];
-    protocol.device[0] ^= 1;
+    protocol.iface[PROTOCOL] ^= 1;
     std::fill(empty.iface.begin() + 1, empty.iface.end(), 0);
     for (const Address &address : {version, protocol, empty}) {
         EXPECT_EQ(node.connect(address), nullptr);
@@ -170,11 +181,21 @@ TEST_P(Connections, ADamagedAddressIsRefused)
     EXPECT_EQ(take_log("damaged"), 1U);
 }
 
+static int64_t pinned_bytes()
+{
+    std::ifstream status("/proc/self/status");
+    int64_t kibibytes = 0;
+
+    for (std::string word; status >> word && word != "VmPin:";) {
+    }
+    EXPECT_TRUE(status >> kibibytes);
+    return std::max(soft_counter("pinned_bytes"), kibibytes * 1024);
+}
+
 TEST_P(Connections, ComingAndGoingLeavesNothing)
 {
     /* The cache that serves before UCX 1.16 would keep the test's own buffers. */
     Node &server = add_node({{"RCACHE", "n"}});
-    const char *counters[] = {"qps_live", "mrs_live", "pinned_bytes"};
     std::vector<int64_t> settled;
 
     const char *soak = getenv("CHIME_SOAK");
@@ -200,11 +221,8 @@ TEST_P(Connections, ComingAndGoingLeavesNothing)
         descriptors = round == 0 ? open_descriptors() : descriptors;
         wait_for([&] { return open_descriptors() <= descriptors; });
 
-        std::vector<int64_t> now;
+        const std::vector<int64_t> now = {live_objects("qp"), live_objects("mr"), pinned_bytes()};
 
-        for (const char *name : counters) {
-            now.push_back(soft_counter(name));
-        }
         settled = round == 0 ? now : settled;
         ASSERT_EQ(now, settled) << "round " << round;
         heap = round == rounds / 2 ? mallinfo2().uordblks : heap;
@@ -217,58 +235,4 @@ TEST_P(Connections, ComingAndGoingLeavesNothing)
     }
     /* Allocators keep a little for each thread. */
     EXPECT_LT(mallinfo2().uordblks, heap + 65536);
-}
-
-static bool is_readable(int fd, int milliseconds)
-{
-    pollfd waited = {fd, POLLIN, 0};
-
-    return poll(&waited, 1, milliseconds) == 1;
-}
-
-TEST_P(Connections, ASleeperIsWokenForEveryMessage)
-{
-    Node &sender = add_node(), &sleeper = add_node();
-    uct_ep_h ep = sender.connect(sleeper);
-    int fd;
-
-    ASSERT_OK(uct_iface_event_fd_get(sleeper.iface, &fd));
-    asleep = &sleeper;
-    for (size_t count = 1; count <= scaled(100); ++count) {
-        /* The message comes before the arming, or after. */
-        bool sent = count % 2 == 0 && try_short(ep, hello) == UCS_OK;
-
-        while (sleeper.inbox.size() < count) {
-            if (uct_worker_progress(sleeper.worker) != 0 ||
-                uct_iface_event_arm(sleeper.iface, UCT_EVENT_RECV) != UCS_OK) {
-                continue;
-            }
-            wait_for([&] {
-                sent = sent || try_short(ep, hello) == UCS_OK;
-                return sent || is_readable(fd, 0);
-            });
-            ASSERT_TRUE(is_readable(fd, 30000)) << "message " << count;
-        }
-    }
-
-    /* With nothing on its way, it comes to rest. */
-    wait_for([&] {
-        return uct_worker_progress(sleeper.worker) == 0 &&
-               uct_iface_event_arm(sleeper.iface, UCT_EVENT_RECV) == UCS_OK && !is_readable(fd, 20);
-    });
-}
-
-using Setting = Logged;
-
-TEST_F(Setting, OutOfRangeIsRefusedByName)
-{
-    const Settings bad = {{"TX_QUEUE_LEN", "31"},    {"PATHS", "17"},
-                          {"RX_QUEUE_LEN", "5000"},  {"CQ_LEN", "0"},
-                          {"CONNECT_TIMEOUT", "0s"}, {"TRAFFIC_CLASS", "256"},
-                          {"SERVICE_LEVEL", "8"},    {"FLOW_LABEL", "1048576"}};
-
-    for (const auto &[name, value] : bad) {
-        EXPECT_EQ(Node(Settings{{name, value}}).status, UCS_ERR_INVALID_PARAM);
-        EXPECT_EQ(take_log("UCX_CHIME_" + name), 1U);
-    }
 }

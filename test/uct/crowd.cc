@@ -229,6 +229,7 @@ TEST_P(Crowd, KilledAtOnceOverflowsNoCq)
         }
     });
     EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+    EXPECT_EQ(take_log("may not have arrived"), peers);
 }
 
 /* The budget has large buffers for three peers, so later ones get those of earlier ones. */

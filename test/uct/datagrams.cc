@@ -320,6 +320,7 @@ TEST_P(Datagrams, APeerThatNeverAcknowledgesTimesOut)
 
     EXPECT_EQ(send_and_flush(ep, numbered(1)), UCS_ERR_ENDPOINT_TIMEOUT);
     EXPECT_EQ(node.errors.size(), 1U);
+    EXPECT_EQ(take_log("may not have arrived"), 1U);
     EXPECT_EQ(try_short(ep, numbered(2)), UCS_ERR_ENDPOINT_TIMEOUT);
     EXPECT_TRUE(bystander.inbox.empty());
 

@@ -44,20 +44,22 @@ TEST_P(ShortDrain, InvalidationWaitsForIt)
 TEST_P(ShortDrain, ARefusedRegistrationWaitsForThePagesThatAreOnTheirWay)
 {
     Node &node = add_node();
-    Pages pages(5 * MIB);
+    Pages pages(4 * MIB + MIB / 2);
 
     for (int i = 0; i < 3; ++i) {
         ASSERT_OK(Region(node, pages).status);
     }
 }
 
-TEST_P(ShortDrain, SoDoesANewInterface)
+TEST_P(ShortDrain, SoDoNewInterfaces)
 {
     Node &node = add_node();
-    Pages pages(8 * MIB - soft_counter("pinned_bytes"));
+    Pages pages(5 * MIB);
 
     ASSERT_OK(Region(node, pages).status);
-    ASSERT_OK(add_node().status);
+    while (nodes.size() < 12) {
+        ASSERT_OK(add_node(no_datagrams).status);
+    }
 }
 
 TEST_P(ShortDrain, ClosingTheDomainWaitsForAll)

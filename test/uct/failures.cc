@@ -28,6 +28,7 @@ public:
         memcpy(&iface, address.iface.data(), sizeof(iface));
         handshake.magic = CHIME_HANDSHAKE_MAGIC;
         handshake.version = CHIME_WIRE_VERSION;
+        handshake.mtu = IBV_MTU_4096;
         handshake.recv_depth = CHIME_FIRST_CREDITS;
         handshake.target_token = iface.token;
         handshake.source_key = iface.token ^ (++count << 8);
@@ -200,6 +201,24 @@ TEST_P(Failures, AFailureInTheMiddleCompletesEverything)
     EXPECT_EQ(purged, 1U);
     EXPECT_EQ(uct_iface_flush(node.iface, 0, nullptr), UCS_OK);
     EXPECT_EQ(node.errors.size(), 1U);
+    EXPECT_EQ(take_log("lost the peer"), 1U);
+}
+
+TEST_P(Failures, APeerThatLeavesMessagesUnreadIsAnError)
+{
+    for (bool reads : {true, false}) {
+        Node &node = add_node(no_datagrams), &peer = add_node();
+        uct_ep_h ep = node.connect(peer);
+
+        make_busy(ep, peer);
+        for (int i = 0; i < 3; ++i) {
+            ASSERT_OK(try_short(ep, {0, Bytes(8)}));
+        }
+        wait_for_messages(peer, reads ? 3 : 0);
+        remove_node(peer);
+        wait_for([&] { return !node.errors.empty(); });
+        EXPECT_EQ(take_log("data sent to it may not have arrived"), reads ? 0U : 1U);
+    }
 }
 
 /* As under MPI, where UCP drops the endpoint and its requests without a word. */
@@ -224,11 +243,14 @@ TEST_P(Failures, ALostPortOrDeviceFailsItsConnections)
     if (chime_soft_nic_announce == nullptr) {
         GTEST_SKIP() << "only the soft NIC loses its port on request";
     }
+    size_t datagram_qps = 0;
+
     for (ibv_event_type event : {IBV_EVENT_PORT_ERR, IBV_EVENT_DEVICE_FATAL}) {
         Node &node = add_node(), &peer = add_node();
         uct_ep_h ep = node.connect(peer);
         Memory remote(peer, Bytes(8));
 
+        datagram_qps += node.takes_datagrams() + peer.takes_datagrams();
         ASSERT_OK(
             retry([&] { return uct_ep_put_short(ep, "word", 4, remote.address(), remote.rkey); }));
         ASSERT_OK(flush(ep));
@@ -240,10 +262,15 @@ TEST_P(Failures, ALostPortOrDeviceFailsItsConnections)
     }
 
     /* Each interface that has a datagram QP reports its loss, once. */
-    size_t interfaces = nodes.size();
+    size_t reports = 0;
+
+    wait_for([&] {
+        reports += take_log("the datagram QP has failed: the device has lost it");
+        return reports >= datagram_qps;
+    });
     nodes.clear();
     take_log("its QPs are lost");
-    EXPECT_LE(take_log("the datagram QP has failed: the device has lost it"), interfaces);
+    EXPECT_EQ(reports, datagram_qps);
 }
 
 /*
@@ -320,4 +347,5 @@ TEST_P(Failures, InterfacesComeAndGoAtRandom)
     nodes.clear();
     /* A new interface may have the port of a closed one. */
     take_log("another interface listens");
+    take_log("may not have arrived");
 }

@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <mutex>
 #include <sched.h>
+#include <unistd.h>
 
 static std::string environment(const char *name, const char *fallback)
 {
@@ -55,6 +56,24 @@ int64_t soft_counter(const char *name)
     }
     require(chime_soft_nic_counter(nullptr, name, &value) ? UCS_OK : UCS_ERR_NO_ELEM, name);
     return int64_t(value);
+}
+
+int64_t live_objects(const std::string &kind)
+{
+    if (chime_soft_nic_counter != nullptr) {
+        return soft_counter((kind + "s_live").c_str());
+    }
+    const std::string command = "rdma resource show " + kind + " pid " + std::to_string(getpid());
+    /* NOLINTNEXTLINE(cert-env33-c): the command is this file's own */
+    FILE *listing = popen(command.c_str(), "r");
+    int64_t lines = 0;
+
+    require(listing != nullptr ? UCS_OK : UCS_ERR_IO_ERROR, "running rdma");
+    for (int c; (c = fgetc(listing)) != EOF;) {
+        lines += c == '\n';
+    }
+    require(pclose(listing) == 0 ? UCS_OK : UCS_ERR_IO_ERROR, "running rdma");
+    return lines;
 }
 
 size_t open_descriptors()
@@ -158,11 +177,13 @@ ucs_status_t Node::open(const Settings &settings, uct_iface_params_t params)
     };
 
     require(uct_md_iface_config_read(md, "chime", nullptr, nullptr, &iface_config), "settings");
-    for (const auto &[name, value] : rest) {
-        require(uct_config_modify(iface_config, (UCX_SETTING_PREFIX + name).c_str(), value.c_str()),
-                name.c_str());
+    for (auto one = rest.begin(); one != rest.end() && opened == UCS_OK; ++one) {
+        opened = uct_config_modify(iface_config, (UCX_SETTING_PREFIX + one->first).c_str(),
+                                   one->second.c_str());
     }
-    opened = uct_iface_open(md, worker, &params, iface_config, &iface);
+    if (opened == UCS_OK) {
+        opened = uct_iface_open(md, worker, &params, iface_config, &iface);
+    }
     uct_config_release(iface_config);
     if (opened != UCS_OK) {
         return opened;

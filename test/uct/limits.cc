@@ -3,10 +3,6 @@
 #include "regions.h"
 
 #include <fstream>
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 static const Message hello = {1, pattern(16, 1)};
 
@@ -15,17 +11,8 @@ CHIME_SUITE(TinyLock);
 
 TEST_P(TinyLock, OpeningNamesTheLimitTheNeedAndTheRemedy)
 {
-    __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = {};
-    const rlimit limit = {64 << 10, 64 << 10};
-
-    /* The limit does not bind root. */
-    ASSERT_EQ(syscall(SYS_capget, &header, held), 0);
-    held[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
-    ASSERT_EQ(syscall(SYS_capset, &header, held), 0);
-    ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
-
     EXPECT_EQ(Node({{"BACKEND", GetParam().first}}).status, UCS_ERR_NO_MEMORY);
+    EXPECT_EQ(take_log("The device holds"), 0U);
     EXPECT_EQ(take_log("The locked-memory limit is 64 KiB: raise it with \"ulimit -l\""), 1U);
     EXPECT_EQ(soft_counter("pinned_bytes"), 0);
 }

@@ -287,3 +287,20 @@ TEST_P(Messages, PeersTakeTurnsWithTheLargeBuffers)
         EXPECT_TRUE(large) << "turn " << turn;
     }
 }
+
+/* siw reads the buffer of an unsignalled send after later ones have completed. */
+TEST_P(Messages, AStreamOfLargeOnesKeepsItsBytes)
+{
+    Node &sender = add_node(), &receiver = add_node();
+    uct_ep_h ep = sender.connect(receiver);
+    const size_t count = 400, length = sender.attr.cap.am.max_bcopy;
+
+    make_busy(ep, receiver);
+    for (size_t i = 0; i < count; ++i) {
+        ASSERT_OK(retry([&] { return try_bcopy(ep, {1, pattern(length, i)}); }));
+    }
+    wait_for_messages(receiver, count);
+    for (size_t i = 0; i < count; ++i) {
+        ASSERT_TRUE(receiver.inbox[i].data == pattern(length, i)) << "message " << i;
+    }
+}

@@ -47,7 +47,7 @@ Region::Region(Node &node, void *start, size_t size, unsigned access, bool revoc
     status = uct_md_mem_reg(md, start, size, access, &iov.memh);
     if (status == UCS_OK) {
         EXPECT_EQ(uct_md_mkey_pack_v2(md, iov.memh, start, size, &params, packed), UCS_OK);
-        EXPECT_EQ(uct_rkey_unpack(chime_component(), packed, &bundle), UCS_OK);
+        reachable = uct_rkey_unpack(chime_component(), packed, &bundle) == UCS_OK;
         rkey = bundle.rkey;
     }
 }

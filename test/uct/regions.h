@@ -38,6 +38,7 @@ public:
     ucs_status_t invalidate();
 
     ucs_status_t status;
+    bool reachable = false; /* by its key */
     uct_iov_t iov;
     uint64_t address;
     uct_rkey_t rkey = 0;

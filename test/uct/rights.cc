@@ -2,6 +2,7 @@
 /* Rights, invalidation and fork, with chime's own cache and without. On any device. */
 #include "regions.h"
 
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,7 +11,7 @@ CHIME_REGION_SUITE(Rights);
 static const Settings EACH_CACHE[] = {{{"RCACHE", "n"}}, {{"RCACHE", "y"}}};
 constexpr size_t SIZE = 64 << 10;
 
-TEST_P(Rights, AreThoseAskedForEvenAfterWiderOnes)
+TEST_P(Rights, ForRemoteReadingAloneAreNoWiderEvenAfterWiderOnes)
 {
     for (const Settings &settings : EACH_CACHE) {
         Node &target = add_node(settings);
@@ -21,13 +22,71 @@ TEST_P(Rights, AreThoseAskedForEvenAfterWiderOnes)
             EXPECT_TRUE(can_write(target, all.address, all.rkey, pattern(SIZE, 1)));
         }
         Region readable(target, pages, UCT_MD_MEM_ACCESS_REMOTE_GET);
-        Region writable(target, pages, UCT_MD_MEM_ACCESS_REMOTE_PUT);
-        Region local(target, pages, UCT_MD_MEM_ACCESS_LOCAL_READ);
 
         EXPECT_TRUE(can_read(target, readable.address, readable.rkey, pages.contents()));
         EXPECT_FALSE(can_write(target, readable.address, readable.rkey, pattern(SIZE, 2)));
-        EXPECT_FALSE(can_read(target, writable.address, writable.rkey, pages.contents()));
-        EXPECT_FALSE(can_read(target, local.address, local.rkey, pages.contents()));
+    }
+}
+
+/* In a context without RMA, ucp_mem_map() takes a region with any of these from the cache. */
+TEST_P(Rights, ThatUcpAsksForServeARendezvous)
+{
+    Node &target = add_node();
+
+    for (unsigned access : std::initializer_list<unsigned>{
+             0, UCT_MD_MEM_ACCESS_REMOTE_ATOMIC, UCT_MD_MEM_ACCESS_LOCAL_READ,
+             UCT_MD_MEM_ACCESS_LOCAL_WRITE, UCT_MD_MEM_ACCESS_REMOTE_PUT}) {
+        Pages pages(SIZE);
+        Region region(target, pages, access);
+
+        EXPECT_TRUE(can_write(target, region.address, region.rkey, pattern(SIZE, 1)));
+        EXPECT_TRUE(can_read(target, region.address, region.rkey, pattern(SIZE, 1)));
+    }
+}
+
+/* UCP asks the same for the source of a rendezvous, and for the target of one that is put. */
+TEST_P(Rights, NoKeyIsGivenWithFewerThanWereAskedFor)
+{
+    Node &node = add_node(), &peer = add_node();
+    uct_ep_h ep = node.connect(peer);
+    Memory remote(peer, pattern(SIZE, 1));
+    Pages pages(2 * SIZE);
+
+    /* As when a cache has merged a buffer with a constant neighbour. */
+    mprotect(pages.bytes + SIZE, SIZE, PROT_READ);
+    Region region(node, pages, UCT_MD_MEM_ACCESS_RMA | UCT_MD_MEM_FLAG_HIDE_ERRORS);
+
+    ASSERT_OK(region.status);
+    EXPECT_FALSE(region.reachable);
+    region.iov.length = SIZE;
+    ASSERT_OK(complete([&](uct_completion_t *done) {
+        return uct_ep_get_zcopy(ep, &region.iov, 1, remote.address(), remote.rkey, done);
+    }));
+    EXPECT_TRUE(Bytes(pages.bytes, pages.bytes + SIZE) == remote.bytes);
+}
+
+/* UCP's cache can lend a handle before it has heard that the pages are gone. */
+TEST_P(Rights, AHandleOfReplacedPagesMovesTheNewOnes)
+{
+    Node &node = add_node(), &peer = add_node();
+    uct_ep_h ep = node.connect(peer);
+    Memory remote(peer, Bytes(SIZE));
+    Pages pages(SIZE);
+
+    make_busy(ep, peer);
+    for (size_t round = 0; round < scaled(200); ++round) {
+        Region region(node, pages);
+        const int64_t writes = soft_counter("writes");
+
+        syscall(SYS_madvise, pages.bytes, SIZE, MADV_DONTNEED);
+        pages.bytes[0] = round;
+        retry([&] {
+            return uct_ep_put_zcopy(ep, &region.iov, 1, remote.address(), remote.rkey, {});
+        });
+        ASSERT_OK(flush(ep));
+        ASSERT_EQ(remote.bytes[0], uint8_t(round));
+        /* The soft NIC follows addresses, so there the copy shows as pieces. */
+        ASSERT_TRUE(writes < 0 || soft_counter("writes") > writes + 1);
     }
 }
 

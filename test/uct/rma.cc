@@ -284,3 +284,12 @@ TEST_P(Rma, AccessBeyondItsRightsFailsThatConnectionOnly)
     /* Whether the code is one of a peer that is gone depends on the NIC. */
     take_log("lost the peer");
 }
+
+/* To reach a minimum, UCP would stretch a short piece of an iov beyond its registration. */
+TEST_P(Rma, ZeroCopyHasNoMinimum)
+{
+    const uct_iface_attr_t &attr = add_node().attr;
+
+    EXPECT_EQ(attr.cap.get.min_zcopy, 0U);
+    EXPECT_EQ(attr.cap.put.min_zcopy, 0U);
+}

@@ -31,6 +31,12 @@ typedef struct {
     uint32_t last_read;
     uint32_t overtaker; /* the newest that completed meanwhile */
 
+    /*
+     * siw lends TCP the pages of an unsignalled WQE, and TCP reads them after later WQEs have
+     * completed. It copies those of a signalled one, so there this has IBV_SEND_SIGNALED.
+     */
+    unsigned gather_flags;
+
     unsigned send_count;
     unsigned recv_count;
     struct ibv_recv_wr recvs[VERBS_BATCH]; /* chained */
@@ -170,7 +176,7 @@ CHIME_INLINE void verbs_post_gather(chime_qp_t *base, const chime_wr_t *wr,
     for (unsigned i = 0; i < count; ++i) {
         qp->sends[qp->send_count].sges[i] = sges[i];
     }
-    verbs_commit(qp, wr, count, 0);
+    verbs_commit(qp, wr, count, qp->gather_flags);
 }
 
 CHIME_INLINE void verbs_recv_ring(chime_qp_t *base)

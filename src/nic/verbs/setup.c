@@ -232,6 +232,7 @@ static int verbs_qp_create(chime_qp_t *base, const chime_qp_attr_t *attr)
     __atomic_store_n(&nic->max_inline, max_inline, __ATOMIC_RELAXED);
 
     qp->reads_lag = nic->base.device.driver == RDMA_DRIVER_SIW;
+    qp->gather_flags = qp->reads_lag ? IBV_SEND_SIGNALED : 0;
     base->max_inline = max_inline;
     base->number = qp->verbs->qp_num;
     base->keys[base->key_count++] = base->number;

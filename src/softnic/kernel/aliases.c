@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* An iWARP device's address is known from its netdev alone, so lo must show every device's. */
+/* A device's address is one of its netdev's, so lo must show every device's. */
 #include "softnic/kernel/kernel.h"
 
 #include <ifaddrs.h>
@@ -32,7 +32,7 @@ CHIME_EXPORT int getifaddrs(struct ifaddrs **list)
     int outcome = SOFT_NEXT(getifaddrs)(list);
     struct ifaddrs *last = outcome == 0 ? *list : NULL;
 
-    if (last != NULL && soft_enabled() && soft_options.model->iwarp) {
+    if (last != NULL && soft_enabled()) {
         pthread_once(&once, make_aliases);
         while (last->ifa_next != NULL) {
             last = last->ifa_next;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Pinning, as far as a process can do it: the checks and the accounts of ib_umem_get(). */
+#include "base/pages.h"
 #include "softnic/engine/host.h"
 #include "softnic/kernel/kernel.h"
 
@@ -91,7 +92,8 @@ int soft_host_pin(struct soft_context *context, struct soft_area *area, bool wri
         return EINVAL;
     }
 
-    limit = soft_options_memlock(&soft_options);
+    limit = soft_options_has_memlock(&soft_options) ? soft_option(SOFT_MEMLOCK)
+                                                    : chime_locked_memory_limit();
     if (limit == 0) {
         return EPERM;
     }

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "tools/info/check.h"
 
+#include "base/userfault.h"
 #include "tools/info/output.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <ucp/api/ucp.h>
 
 /* Rings and buffers for a few hundred peers, and room to register some large messages. */
 #define LEAST_LOCKED_MEMORY (64UL << 20)
@@ -46,6 +46,20 @@ static void check_locked_memory(size_t limit)
     }
 }
 
+static void check_memory_monitor(void)
+{
+    int fd = chime_userfault_open();
+
+    if (fd >= 0) {
+        close(fd);
+        return;
+    }
+    check_report(FAULT_WARNING, "no-userfaultfd",
+                 "allow userfaultfd in the container's seccomp profile, on Linux 5.11 or later",
+                 "userfaultfd fails (%s), so many buffers are registered anew for each transfer",
+                 strerror(errno));
+}
+
 typedef struct {
     const char *name;
     const char *remedy;
@@ -68,9 +82,8 @@ static void check_port(const surveyed_t *surveyed, const chime_port_t *port, sev
         check_report(severity, advice[port->state].name, advice[port->state].remedy, "%s: %s",
                      name.text, chime_port_state_text(port->state));
     } else if (port->state == CHIME_PORT_USABLE && port->mtu < USUAL_MTU) {
-        check_report(FAULT_ERROR, "small-mtu",
-                     "set its network interface's MTU to 1500 or more, and the same on every host",
-                     "%s: its MTU of %u bytes is too small for the packets of an ordinary peer",
+        check_report(FAULT_ERROR, "small-mtu", "set its network interface's MTU to 1500 or more",
+                     "%s: its MTU of %u bytes is too small for datagrams, and slows every peer",
                      name.text, port->mtu);
     }
 }
@@ -145,33 +158,30 @@ static bool check_plugin(const survey_t *survey)
 }
 
 /* UCP has no call that lists its transports, and Open MPI too reads this text. */
-static bool uses_chime(ucp_context_h context)
+static char *list_resources(ucp_context_h context)
 {
     char *text = NULL;
     size_t size;
     FILE *stream = open_memstream(&text, &size);
-    bool found;
 
-    if (stream == NULL) {
-        return false;
+    if (stream != NULL) {
+        ucp_context_print_info(context, stream);
+        fclose(stream);
     }
-    ucp_context_print_info(context, stream);
-    fclose(stream);
-    found = strstr(text, " " TRANSPORT_NAME "/") != NULL;
-    free(text);
-    return found;
+    return text;
 }
 
 /* Starts UCP as an MPI library would. */
-static void check_ucp(void)
+static void check_ucp(const survey_t *survey)
 {
     const ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                                  .features = UCP_FEATURE_TAG};
     ucp_context_h context = NULL;
     ucs_status_t status = ucp_init(&params, NULL, &context);
+    char *resources = status == UCS_OK ? list_resources(context) : NULL;
     ucp_worker_h worker;
 
-    if (status != UCS_OK || !uses_chime(context)) {
+    if (resources == NULL || strstr(resources, " " TRANSPORT_NAME "/") == NULL) {
         check_report(FAULT_ERROR, "not-selected",
                      "add chime to UCX_TLS and its port to UCX_NET_DEVICES, or unset them",
                      "UCX's settings leave out chime, or all of its ports");
@@ -184,7 +194,9 @@ static void check_ucp(void)
                      "UCP cannot create a worker: %s", ucs_status_string(status));
     } else {
         ucp_worker_destroy(worker);
+        check_listeners(survey, context, resources);
     }
+    free(resources);
     if (context != NULL) {
         ucp_cleanup(context);
     }
@@ -194,10 +206,11 @@ bool check_host(const survey_t *survey)
 {
     output_list("faults");
     check_locked_memory(survey->locked_memory);
+    check_memory_monitor();
     check_devices(survey);
     /* Any error so far could fail UCP too, and be blamed on its settings. */
     if (check_plugin(survey) && errors == 0) {
-        check_ucp();
+        check_ucp(survey);
     }
     check_open_mpi(survey);
     output_end();

@@ -143,3 +143,22 @@ void output_null(const char *key, const char *word)
 {
     output_word(key, "null", word);
 }
+
+void output_fail(int status, const char *format, ...)
+{
+    va_list arguments;
+    char why[512];
+
+    va_start(arguments, format);
+    vsnprintf(why, sizeof(why), format, arguments);
+    va_end(arguments);
+
+    if (as_json) {
+        while (depth != 0) {
+            output_end();
+        }
+        output_text("error", "%s", why);
+        output_finish();
+    }
+    errx(status, "%s", why);
+}

@@ -15,6 +15,10 @@ void output_start(bool json);
 /* False if the report could not be written. */
 bool output_finish(void);
 
+/* Says why on standard error, and in a JSON report under "error". Exits with that status. */
+void output_fail(int status, const char *format, ...)
+    __attribute__((noreturn, format(printf, 2, 3)));
+
 void output_object(const char *key);
 void output_list(const char *key);
 void output_end(void);

@@ -46,7 +46,7 @@ static struct addrinfo *resolve(const char *place)
 
     if (port == NULL || port == host || port[1] < '0' || port[1] > '9' ||
         strtoul(port + 1, &end, 10) > UINT16_MAX || *end != '\0') {
-        errx(USAGE_STATUS, "\"%s\" is not HOST:PORT", place);
+        output_fail(USAGE_STATUS, "\"%s\" is not HOST:PORT", place);
     }
     *port = '\0';
     if (host[0] == '[' && port[-1] == ']') {
@@ -55,7 +55,7 @@ static struct addrinfo *resolve(const char *place)
     }
     error = getaddrinfo(host, port + 1, &hints, &list);
     if (error != 0) {
-        errx(EXIT_FAILURE, "%s: %s", host, gai_strerror(error));
+        output_fail(EXIT_FAILURE, "%s: %s", host, gai_strerror(error));
     }
     return list;
 }
@@ -90,7 +90,7 @@ static int open_socket(const char *action, const char *place,
         error = errno == EINPROGRESS ? ETIMEDOUT : errno;
         close(fd);
     }
-    errx(EXIT_FAILURE, "cannot %s %s: %s", action, place, strerror(error));
+    output_fail(EXIT_FAILURE, "cannot %s %s: %s", action, place, strerror(error));
 }
 
 partner_t partner_listen(const char *place)
@@ -106,7 +106,7 @@ partner_t partner_listen(const char *place)
 
     fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     if (fd < 0) {
-        err(EXIT_FAILURE, "cannot accept on %s", place);
+        output_fail(EXIT_FAILURE, "cannot accept on %s: %m", place);
     }
     close(listener);
     return (partner_t){.socket = fd};

@@ -5,7 +5,6 @@
 #include "tools/info/output.h"
 
 #include <dirent.h>
-#include <err.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -50,7 +49,8 @@ static void read_settings(survey_t *survey)
         return;
     }
     if (uct_md_config_read(survey->plugin, NULL, NULL, &config) != UCS_OK) {
-        errx(USAGE_STATUS, "a UCX_CHIME_* setting is invalid, and UCX would leave chime out");
+        output_fail(USAGE_STATUS,
+                    "a UCX_CHIME_* setting is invalid, and UCX would leave chime out");
     }
     survey->backend = setting_is(config, "BACKEND", "direct")  ? CHIME_BACKEND_DIRECT
                       : setting_is(config, "BACKEND", "verbs") ? CHIME_BACKEND_VERBS
@@ -163,7 +163,7 @@ static void keep_port(surveyed_t *surveyed, const char *name)
         }
     }
     if (device->port_count != 0) {
-        errx(USAGE_STATUS, "this host has no port \"%s\"", name);
+        output_fail(USAGE_STATUS, "this host has no port \"%s\"", name);
     }
 }
 
@@ -171,7 +171,7 @@ static surveyed_t *add_device(survey_t *survey)
 {
     survey->devices = reallocarray(survey->devices, survey->device_count + 1, sizeof(surveyed_t));
     if (survey->devices == NULL) {
-        err(EXIT_FAILURE, "listing the devices");
+        output_fail(EXIT_FAILURE, "listing the devices: %m");
     }
     return memset(&survey->devices[survey->device_count++], 0, sizeof(surveyed_t));
 }
@@ -237,22 +237,33 @@ static void find_devices(survey_t *survey, const char *only)
     add_known_devices(survey, wanted);
     add_hidden_devices(survey, wanted);
     if (only != NULL && survey->device_count == 0) {
-        errx(USAGE_STATUS, "this host has no device \"%s\"", wanted);
+        output_fail(USAGE_STATUS, "this host has no device \"%s\"", wanted);
     }
     if (only != NULL && strcmp(only, wanted) != 0) {
         keep_port(&survey->devices[0], only);
     }
 }
 
-/* The soft NIC can be given a limit of its own. */
-static size_t locked_memory_limit(const char *soft_nic)
+/* UCX reads an interface's settings only for a memory domain. */
+static void read_iface_settings(const survey_t *survey, const surveyed_t *surveyed)
 {
-    uint64_t limit = chime_locked_memory_limit();
+    uct_iface_config_t *iface_config;
+    uct_md_config_t *md_config;
+    uct_md_h md;
 
-    if (soft_nic != NULL && chime_soft_nic_check != NULL) {
-        chime_soft_nic_check(soft_nic, &limit);
+    if (survey->plugin == NULL || surveyed->state != DEVICE_OPENED ||
+        uct_md_config_read(survey->plugin, NULL, NULL, &md_config) != UCS_OK) {
+        return;
     }
-    return limit;
+    if (uct_md_open(survey->plugin, surveyed->md_name, md_config, &md) == UCS_OK) {
+        if (uct_md_iface_config_read(md, TRANSPORT_NAME, NULL, NULL, &iface_config) != UCS_OK) {
+            output_fail(USAGE_STATUS,
+                        "a UCX_CHIME_* setting is invalid, and no worker would start");
+        }
+        uct_config_release(iface_config);
+        uct_md_close(md);
+    }
+    uct_config_release(md_config);
 }
 
 static int by_name(const void *first, const void *second)
@@ -265,7 +276,7 @@ void survey_take(survey_t *survey, const char *only)
 {
     *survey =
         (survey_t){.soft_nic = chime_soft_nic_check != NULL ? getenv("CHIME_SOFT_NIC") : NULL};
-    survey->locked_memory = locked_memory_limit(survey->soft_nic);
+    survey->locked_memory = chime_locked_memory_limit();
     ucp_get_version(&survey->ucx_version[0], &survey->ucx_version[1], &survey->ucx_version[2]);
     find_plugin(survey);
     read_settings(survey);
@@ -277,6 +288,7 @@ void survey_take(survey_t *survey, const char *only)
     for (unsigned i = 0; i < survey->device_count; ++i) {
         const surveyed_t *surveyed = &survey->devices[i];
 
+        read_iface_settings(survey, surveyed);
         for (unsigned j = 0; j < surveyed->device.port_count; ++j) {
             survey->usable_ports += survey_port_is_usable(surveyed, &surveyed->device.ports[j]);
         }

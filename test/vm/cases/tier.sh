@@ -140,6 +140,7 @@ unprivileged()
     reported '64 buffers of 1048576 bytes verified' \
         "${as_nobody[@]}" chime-run mpirun -n 2 test/vm/buffers 64 1048576
     grep -q ' get_zcopy=' /run/output
+    grep -q 'zero-copy is lost' /run/output && return 1
     reported '1 buffers of 16777216 bytes verified' \
         "${as_nobody[@]}" chime-run mpirun -n 2 test/vm/buffers 1 16777216
 }
@@ -172,8 +173,24 @@ agrees()
     done
 }
 
+# Clients connect by socket address, on the port's own netdev. A forked child has its own context.
+ucp_programs()
+{
+    UCX_TLS=chime reported 'the child and its parent are verified' chime-run test/ucp/forks
+    unset UCX_TLS
+    UCX_NET_DEVICES+=,eth0 UCX_SHM_DEVICES='' CHIME_TEST_ADDRESS=$ADDRESS \
+        reported '3 seeds verified' chime-run test/ucp/random 1 3 listener
+    grep -q ' am_[a-z]*=' /run/output
+}
+
+# random_traffic SECONDS
+random_traffic()
+{
+    reported '2 ranks verified' chime-run mpirun -n 2 test/mpi/random "$1" "$RANDOM"
+}
+
 export ADDRESS
-export -f reported mpi_programs replaced_pages await_listener both_ends perftest two_namespaces \
+export -f ucp_programs random_traffic reported mpi_programs replaced_pages await_listener both_ends perftest two_namespaces \
     each_hook delayed unprivileged provider agrees
 
 for device in erdma rxe siw; do
@@ -183,10 +200,14 @@ for device in erdma rxe siw; do
     in_guest "$device/rights" chime-run test/uct/memory --gtest_filter='Rights.*'
     in_guest "$device/perftest" perftest
     in_guest "$device/unprivileged" unprivileged
+    in_guest "$device/ucp" ucp_programs
+    GUEST_LIMIT=$((GUEST_LIMIT + ${CHIME_SOAK_SECONDS:-0})) \
+        in_guest "$device/random" random_traffic "${CHIME_SOAK_SECONDS:-10}"
 done
 in_guest rxe/each-hook each_hook
 in_guest rxe/datagrams chime-run test/uct/datagrams --gtest_filter='Datagrams.*-*SameVector*'
 in_guest siw/delayed delayed chime-run test/uct/suite --gtest_filter='*Fence*:*ALaterPut*'
+in_guest siw/buffers-in-tcp delayed chime-run test/uct/suite --gtest_filter='*AStreamOfLarge*'
 in_guest siw/two-namespaces two_namespaces
 in_guest erdma/provider provider
 in_guest erdma/soft-nic-agrees agrees erdma verbs cm

@@ -1,26 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "watch.h"
+#include "hooks.h"
 
 #include "base/bits.h"
 #include "base/pages.h"
 #include "private.h"
-#include "redirect.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <ucm/api/ucm.h>
-#include <ucs/debug/log_def.h>
-#include <unistd.h>
 
 /* Newer than some of the C libraries that chime builds with. */
 #define ADVICE_DONTNEED_LOCKED 24
 #define ADVICE_GUARD_INSTALL   102
-
-#define PAGEMAP_FILE_OR_SHARED CHIME_BIT(61)
-#define PAGEMAP_BATCH          512
 
 /* UCX makes the call itself at priority 0. */
 #define BEFORE_THE_CALL (-1)
@@ -30,7 +22,7 @@ typedef struct {
     bool reported;
 } trial_t;
 
-static bool sees_all;
+static chime_hooks_sight_t sight;
 
 void chime_caches_drop(void *address, size_t length)
 {
@@ -68,24 +60,18 @@ static void on_ucx_hook(ucm_event_type_t type, ucm_event_t *event, void *unused)
     }
 }
 
-/* Open MPI's hooks displace UCX's and miss the same. They end in syscall(), as some allocators do.
- */
-static long watched_syscall(long number, long a, long b, long c, long d, long e, long f)
+static void add_handler(void)
 {
-    if (number == SYS_munmap || number == SYS_mremap || (number == SYS_mmap && (d & MAP_FIXED)) ||
-        (number == SYS_madvise && discards_pages(c))) {
-        drop_pages(a, b);
-    }
-    if (number == SYS_mremap && (d & MREMAP_FIXED)) {
-        drop_pages(e, c);
-    }
-    return syscall(number, a, b, c, d, e, f);
+    ucm_set_event_handler(UCM_EVENT_MMAP | UCM_EVENT_MUNMAP | UCM_EVENT_MREMAP | UCM_EVENT_MADVISE |
+                              UCM_EVENT_FLAG_NO_INSTALL,
+                          BEFORE_THE_CALL, on_ucx_hook, NULL);
 }
 
-void chime_watch_refresh(void)
+void chime_hooks_extend(void)
 {
-    /* UCX calls it for the memory of its caches themselves, and must raise no event then. */
-    chime_redirect("syscall", watched_syscall, ucm_vm_munmap);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, add_handler);
 }
 
 static void on_trial_report(ucm_event_type_t type, ucm_event_t *event, void *arg)
@@ -102,7 +88,7 @@ static bool was_reported(trial_t *trial)
     return __atomic_exchange_n(&trial->reported, false, __ATOMIC_RELAXED);
 }
 
-static bool run_trials(void)
+static void run_trials(void)
 {
     /* By its address, as the C library calls its own functions: hooks in tables miss that. */
     __typeof__(mremap) *remap = dlsym(RTLD_DEFAULT, "mremap");
@@ -110,72 +96,39 @@ static bool run_trials(void)
     size_t size = chime_page_size();
     char *source = mmap(NULL, 2 * size, PROT_READ, flags, -1, 0);
     trial_t trial = {.page = source + size};
-    bool seen;
+    bool sees_malloc, sees_all;
 
     if (source == MAP_FAILED) {
-        return false;
+        return;
     }
     if (ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED, 0, on_trial_report, &trial) != UCS_OK) {
         munmap(source, 2 * size);
-        return false;
+        return;
     }
 
-    seen = madvise(trial.page, size, MADV_DONTNEED) == 0 && was_reported(&trial);
-    seen &= mmap(trial.page, size, PROT_READ, flags | MAP_FIXED, -1, 0) != MAP_FAILED &&
-            was_reported(&trial);
+    sees_malloc = madvise(trial.page, size, MADV_DONTNEED) == 0 && was_reported(&trial);
+    sees_all = mmap(trial.page, size, PROT_READ, flags | MAP_FIXED, -1, 0) != MAP_FAILED &&
+               was_reported(&trial);
     if (!UCX_KEEPS_MREMAP_FIXED) {
         munmap(source, size);
     } else if (remap(source, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, trial.page) == MAP_FAILED) {
         munmap(source, size);
-        seen = false;
+        sees_all = false;
     } else {
-        seen &= was_reported(&trial);
+        sees_all &= was_reported(&trial);
     }
-    seen &= munmap(trial.page, size) == 0 && was_reported(&trial);
+    sees_malloc &= munmap(trial.page, size) == 0 && was_reported(&trial);
 
     ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, on_trial_report, &trial);
-    return seen;
-}
-
-static void start(void)
-{
-    chime_watch_refresh();
-    sees_all = ucm_set_event_handler(UCM_EVENT_MMAP | UCM_EVENT_MUNMAP | UCM_EVENT_MREMAP |
-                                         UCM_EVENT_MADVISE | UCM_EVENT_FLAG_NO_INSTALL,
-                                     BEFORE_THE_CALL, on_ucx_hook, NULL) == UCS_OK &&
-               run_trials();
-    if (!sees_all) {
-        ucs_diag("chime cannot see pages being replaced, so its registrations will not be cached");
+    if (sees_malloc) {
+        sight = sees_all ? CHIME_HOOKS_SEE_ALL : CHIME_HOOKS_SEE_MALLOC;
     }
 }
 
-bool chime_watch_start(void)
+chime_hooks_sight_t chime_hooks_sight(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    pthread_once(&once, start);
-    return sees_all;
-}
-
-bool chime_pages_are_shared(const void *address, size_t length)
-{
-    size_t page = (uintptr_t)address / chime_page_size();
-    size_t end = chime_div_up((uintptr_t)address + length, chime_page_size());
-    int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-    uint64_t entries[PAGEMAP_BATCH];
-    uint64_t flags = 0;
-
-    if (fd < 0) {
-        return false;
-    }
-    for (; page < end && !(flags & PAGEMAP_FILE_OR_SHARED); page += PAGEMAP_BATCH) {
-        ssize_t size = pread(fd, entries, MIN(end - page, PAGEMAP_BATCH) * sizeof(*entries),
-                             page * sizeof(*entries));
-
-        for (ssize_t i = 0; i < size / (ssize_t)sizeof(*entries); ++i) {
-            flags |= entries[i];
-        }
-    }
-    close(fd);
-    return flags & PAGEMAP_FILE_OR_SHARED;
+    pthread_once(&once, run_trials);
+    return sight;
 }
