@@ -15,7 +15,7 @@ check_PROGRAMS =
 noinst_LTLIBRARIES =
 EXTRA_DIST = \
 	LICENSE README.md autogen.sh contrib/chime.spec contrib/conda contrib/debian \
-	contrib/environment.yml contrib/quickstart docs
+	contrib/environment.yml contrib/quickstart docs CHANGELOG.md
 
 include src/nic/Makefile.am
 include src/link/Makefile.am

@@ -68,7 +68,7 @@ inspecting()
     follow chime-info.md chime-info | tee output
     grep -x 'faults: none' output
     grep -x '  passed: yes' output
-    follow install.md Checking | grep -x '  passed: yes'
+    PATH=/usr/bin:/bin follow install.md Checking | grep -x '  passed: yes'
 }
 
 testing_between_hosts()
