@@ -126,8 +126,8 @@ bool soft_doorbell(uintptr_t address, unsigned width, uint64_t value);
 void soft_pages_remove_all(struct soft_context *context);
 void soft_trap_install(void);
 
-/* For what the thread sanitizer calls before it is ready. */
-#define SOFT_EARLY __attribute__((no_sanitize("thread")))
+/* For what a sanitizer calls before it is ready. */
+#define SOFT_EARLY __attribute__((no_sanitize("address", "thread")))
 
 /* The function that a hook stands in front of. */
 void *soft_next_symbol(void **cache, const char *name);
