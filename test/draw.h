@@ -3,6 +3,7 @@
 #ifndef CHIME_TEST_DRAW_H
 #define CHIME_TEST_DRAW_H
 
+#include <assert.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -13,6 +14,7 @@ static inline uint64_t draw(uint64_t *state, uint64_t bound)
 
     mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9;
     mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111eb;
+    assert(bound != 0);
     return (mixed ^ mixed >> 31) % bound;
 }
 

@@ -80,7 +80,7 @@ static size_t draw_length(size_t bound)
 static void pass_messages(int to, int from, uint32_t seed)
 {
     const size_t count = 1 + draw_size(&draws, BURST);
-    MPI_Request requests[BURST][2];
+    MPI_Request *requests = calloc(2 * count, sizeof(MPI_Request));
     shape_t out[BURST], in[BURST];
 
     for (size_t i = 0; i < count; ++i) {
@@ -93,11 +93,12 @@ static void pass_messages(int to, int from, uint32_t seed)
     }
     for (size_t i = 0; i < count; ++i) {
         MPI_Irecv(in[i].memory, 1, in[i].type, draw(&draws, 2) ? from : MPI_ANY_SOURCE, 0,
-                  MPI_COMM_WORLD, &requests[i][0]);
+                  MPI_COMM_WORLD, &requests[2 * i]);
         (draw(&draws, 4) != 0 ? MPI_Isend : MPI_Issend)(out[i].memory, 1, out[i].type, to, 0,
-                                                        MPI_COMM_WORLD, &requests[i][1]);
+                                                        MPI_COMM_WORLD, &requests[2 * i + 1]);
     }
-    MPI_Waitall(2 * (int)count, *requests, MPI_STATUSES_IGNORE);
+    MPI_Waitall(2 * (int)count, requests, MPI_STATUSES_IGNORE);
+    free(requests);
     for (size_t i = 0; i < count; ++i) {
         verify_and_free(&out[i], seed + i + rank);
         verify_and_free(&in[i], seed + i + from);

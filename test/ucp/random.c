@@ -84,7 +84,12 @@ static ucs_status_t outcome_of(side_t *side, void *request)
 
 static void finish(side_t *side, void *request)
 {
-    REQUIRE(outcome_of(side, request) == UCS_OK);
+    const ucs_status_t status = outcome_of(side, request);
+
+    if (status != UCS_OK) {
+        fprintf(stderr, "side %td: %s\n", side - sides, ucs_status_string(status));
+    }
+    REQUIRE(status == UCS_OK);
 }
 
 /* A barrier, in which the worker goes on serving the other side. */
