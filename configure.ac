@@ -24,7 +24,7 @@ AC_ARG_WITH([ucx],
            [AC_MSG_ERROR([--with-ucx: $withval has no include/uct/api/uct.h])])
      export PKG_CONFIG_PATH="$withval/lib/pkgconfig:$withval/lib64/pkgconfig:$PKG_CONFIG_PATH"])
 
-# uct/private.h knows each release's private layouts, and a build serves one minor version.
+# uct/compat/private.h knows each release's private layouts, and a build serves one minor version.
 PKG_CHECK_MODULES([UCX], [ucx])
 UCX_VERSION=`$PKG_CONFIG --modversion ucx`
 AC_SUBST([UCX_VERSION])

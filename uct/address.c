@@ -79,7 +79,7 @@ static int reaches_iface(const chime_link_t *link, const ucx_reachable_params_t 
     if (length < sizeof(*address)) {
         return unreachable(params, "the interface address is short");
     }
-    if (address->port == 0 || address->token == 0 || (address->token & CHIME_KEY_PATH) != 0) {
+    if (address->port == 0 || address->token == 0 || (address->token & CHIME_ID_PATH) != 0) {
         return unreachable(params, "the interface address is damaged");
     }
     return reaches_device(link, &address->device, params);

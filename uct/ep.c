@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "ep.h"
 
-#include "annex.h"
+#include "auxiliary.h"
 #include "bounce.h"
-#include "link/order.h"
 #include "link/peer.h"
+#include "link/rc/order.h"
 
 #include <stdlib.h>
 #include <ucs/debug/log_def.h>
@@ -101,7 +101,7 @@ void chime_ep_destroy(uct_ep_h tl_ep)
         chime_ep_abandon(ep);
     }
     if (ep->annex != NULL) {
-        chime_annex_destroy(ep->annex);
+        chime_auxiliary_destroy(ep->annex);
     }
     if (iface->resuming == ep) {
         iface->resuming = NULL;
@@ -138,7 +138,7 @@ static ucs_status_t unblock(chime_ep_t *ep, bool for_message)
     chime_conn_t *conn;
 
     if (status != UCS_OK ||
-        (chime_ep_is_fenced(ep) && (status = chime_annex_pass_fence(ep)) != UCS_OK)) {
+        (chime_ep_is_fenced(ep) && (status = chime_auxiliary_pass_fence(ep)) != UCS_OK)) {
         return status;
     }
     if (is_quiet(ep) && (status = chime_quiet_admit(ep->peer, for_message)) != UCS_OK) {
@@ -209,7 +209,7 @@ ucs_status_t chime_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *co
     } else if (is_behind_pending(ep) || chime_ep_connects_early(ep)) {
         return UCS_ERR_NO_RESOURCE;
     }
-    return ep->annex != NULL ? chime_annex_flush(ep, completion)
+    return ep->annex != NULL ? chime_auxiliary_flush(ep, completion)
                              : chime_ep_flush_posted(ep, completion);
 }
 
@@ -221,7 +221,7 @@ ucs_status_t chime_ep_fence(uct_ep_h tl_ep, unsigned flags)
         chime_order_fence(conn_in_use(ep));
     }
     if (ep->annex != NULL) {
-        chime_annex_fence(ep);
+        chime_auxiliary_fence(ep);
     }
     return UCS_OK;
 }
@@ -304,7 +304,7 @@ void chime_ep_fail_all(chime_link_t *link, chime_peer_t *peer, const chime_failu
         chime_ep_t *ep = ucs_list_head(&peer->users, chime_ep_t, in_users);
 
         leave_peer(ep);
-        if (ep->host != NULL && !chime_annex_lose(ep, failure)) {
+        if (ep->host != NULL && !chime_auxiliary_lose(ep, failure)) {
             return;
         }
         handled &= fail(ep->host != NULL ? ep->host : ep, failure);

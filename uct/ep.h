@@ -4,7 +4,7 @@
 #define CHIME_UCT_EP_H
 
 #include "iface.h"
-#include "link/datagram.h"
+#include "link/ud/ud.h"
 
 typedef struct chime_ep {
     uct_ep_t super;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "iface.h"
 
-#include "annex.h"
-#include "link/send.h"
+#include "auxiliary.h"
+#include "link/rc/send.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -114,7 +114,7 @@ static ucs_status_t iface_fence(uct_iface_h iface, unsigned flags)
 
     chime_link_fence(&chime_iface(iface)->link);
     ucs_list_for_each(annex, &chime_iface(iface)->annexes, in_iface) {
-        chime_annex_fence(annex->host);
+        chime_auxiliary_fence(annex->host);
     }
     return UCS_OK;
 }
@@ -141,7 +141,7 @@ static ucs_status_t iface_event_fd_get(uct_iface_h tl_iface, int *fd_p)
 {
     chime_iface_t *iface = chime_iface(tl_iface);
 
-    *fd_p = iface->link.mailbox.fd;
+    *fd_p = iface->link.events.fd;
     if (!is_forked_child || iface->relay.started) {
         return UCS_OK;
     }
@@ -269,7 +269,7 @@ static ucs_status_t announce(chime_iface_t *iface, const char *port_name,
              chime_protocol_name(nic->device.protocol),
              chime_sockaddr_name(&iface->link.port->address).text);
     ucs_info("chime on %s", route);
-    return settings->report ? chime_tally_start(&iface->base.super, route) : UCS_OK;
+    return settings->report ? chime_report_start(&iface->base.super, route) : UCS_OK;
 }
 
 ucs_status_t chime_iface_open(uct_md_h tl_md, uct_worker_h worker, const uct_iface_params_t *params,

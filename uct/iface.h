@@ -4,7 +4,7 @@
 #define CHIME_UCT_IFACE_H
 
 #include "md.h"
-#include "tally.h"
+#include "report.h"
 
 #define CHIME_MAX_AM_HEADER 128
 
@@ -20,7 +20,7 @@ typedef struct {
     unsigned waiting_eps;      /* have pending requests */
     struct chime_ep *resuming; /* whose pending request is running */
     chime_reader_t relay;      /* in a forked child: see relay_event() */
-    chime_tally_t tally;
+    chime_report_t report;
 } chime_iface_t;
 
 CHIME_INLINE chime_iface_t *chime_iface(uct_iface_h iface)

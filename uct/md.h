@@ -3,7 +3,7 @@
 #ifndef CHIME_UCT_MD_H
 #define CHIME_UCT_MD_H
 
-#include "memory.h"
+#include "mem/memory.h"
 #include "nic/reader.h"
 #include "rdma/locality.h"
 

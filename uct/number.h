@@ -3,7 +3,7 @@
 #ifndef CHIME_UCT_NUMBER_H
 #define CHIME_UCT_NUMBER_H
 
-#include "private.h"
+#include "compat/private.h"
 
 typedef struct {
     const char *name;          /* after UCX_CHIME_ */

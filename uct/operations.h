@@ -3,9 +3,9 @@
 #ifndef CHIME_UCT_OPERATIONS_H
 #define CHIME_UCT_OPERATIONS_H
 
-#include "annex.h"
+#include "auxiliary.h"
 #include "bounce.h"
-#include "link/rma.h"
+#include "link/rc/rma.h"
 
 /* Logs that `what` is over its limit, and returns UCS_ERR_INVALID_PARAM. */
 CHIME_COLD ucs_status_t chime_over_limit(const char *what, size_t value, size_t limit);
@@ -203,7 +203,7 @@ CHIME_INLINE ucs_status_t chime_rma_zcopy(const chime_nic_path_t *nic, chime_ep_
     }
     if (chime_unlikely(rkey & CHIME_RKEY_REVOCABLE)) {
         chime_ep_t *carrier = ep;
-        ucs_status_t status = chime_annex_enter(&carrier);
+        ucs_status_t status = chime_auxiliary_enter(&carrier);
 
         if (status != UCS_OK) {
             return status;

@@ -2,9 +2,9 @@
 /* Requests that wait until an endpoint can send. The endpoints of a peer take turns. */
 #include "ep.h"
 
-#include "annex.h"
+#include "auxiliary.h"
 #include "bounce.h"
-#include "link/rma.h"
+#include "link/rc/rma.h"
 
 /* Requests that one endpoint runs before the next has its turn. */
 #define TURN 16

@@ -100,7 +100,7 @@ ucs_config_field_t chime_iface_settings_table[] = {
     {"PATHS", "2",
      "Connections to a peer that UCP may spread a large transfer over: 1 to 16. Each has its own\n"
      "flow label or TCP port, and is made only when it is used. UCX_MAX_RNDV_LANES caps them.",
-     offsetof(chime_iface_settings_t, paths), CHIME_NUMBER("PATHS", 1, CHIME_KEY_PATH + 1, false)},
+     offsetof(chime_iface_settings_t, paths), CHIME_NUMBER("PATHS", 1, CHIME_ID_PATH + 1, false)},
 
     {"LAZY_CONNECT", "y",
      "Connect when an endpoint is first used. With \"n\", creating it connects, and waits up to\n"

@@ -3,7 +3,7 @@
 #ifndef CHIME_UCT_SETTINGS_H
 #define CHIME_UCT_SETTINGS_H
 
-#include "private.h"
+#include "compat/private.h"
 
 typedef struct {
     int enable;

@@ -2,16 +2,24 @@
 noinst_LTLIBRARIES += libchime-link.la
 libchime_link_la_LIBADD = libchime-nic.la
 libchime_link_la_SOURCES = \
-	src/link/answer.c src/link/call.c src/link/conn.c src/link/conn.h src/link/cq_set.c \
-	src/link/cq_set.h src/link/dialer.c src/link/dialer.h src/link/dialer_state.h \
-	src/link/link.c src/link/link.h src/link/mailbox.c src/link/mailbox.h src/link/order.c \
-	src/link/order.h src/link/peer.c src/link/peer.h src/link/pool.c src/link/pool.h \
-	src/link/post.h src/link/progress.c src/link/progress.h src/link/receive.c \
-	src/link/receive.h src/link/rma.c src/link/rma.h src/link/send.c src/link/send.h src/link/stream.h \
-	src/link/window.c src/link/window.h src/link/wire.c src/link/wire.h
+	src/link/link.c src/link/link.h src/link/peer.c src/link/peer.h src/link/progress.c \
+	src/link/progress.h
 
 libchime_link_la_SOURCES += \
-	src/link/datagram.c src/link/datagram.h src/link/datagram_circuit.c \
-	src/link/datagram_knock.c src/link/datagram_message.h src/link/datagram_peer.c \
-	src/link/datagram_send.c src/link/datagram_setup.c src/link/datagram_state.h \
-	src/link/datagram_wire.h
+	src/link/cm/accept.c src/link/cm/cm.c src/link/cm/cm.h src/link/cm/connect.c \
+	src/link/cm/cq_set.c src/link/cm/cq_set.h src/link/cm/state.h
+
+libchime_link_la_SOURCES += \
+	src/link/rc/order.c src/link/rc/order.h src/link/rc/post.h src/link/rc/receive.c \
+	src/link/rc/receive.h src/link/rc/rma.c src/link/rc/rma.h src/link/rc/send.c \
+	src/link/rc/send.h src/link/rc/stream.h src/link/rc/window.c src/link/rc/window.h
+
+libchime_link_la_SOURCES += \
+	src/link/ud/endpoint.c src/link/ud/liveness.c src/link/ud/message.h src/link/ud/peer.c \
+	src/link/ud/qp.c src/link/ud/send.c src/link/ud/setup.c src/link/ud/state.h src/link/ud/ud.h \
+	src/link/ud/wire.h
+
+libchime_link_la_SOURCES += \
+	src/link/common/conn.c src/link/common/conn.h src/link/common/events.c \
+	src/link/common/events.h src/link/common/pool.c src/link/common/pool.h \
+	src/link/common/wire.c src/link/common/wire.h

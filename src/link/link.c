@@ -3,9 +3,9 @@
 #include "link/link.h"
 
 #include "base/clock.h"
-#include "link/datagram.h"
-#include "link/dialer.h"
+#include "link/cm/cm.h"
 #include "link/progress.h"
+#include "link/ud/ud.h"
 #include "nic/budget.h"
 #include "rdma/locality.h"
 
@@ -123,7 +123,7 @@ static ucs_status_t open_link(chime_link_t *link, chime_nic_t *nic, const chime_
         return UCS_ERR_IO_ERROR;
     }
     /* Never zero, which is the key of no peer. */
-    link->address.token = (token & ~CHIME_KEY_PATH) | (CHIME_KEY_PATH + 1);
+    link->address.token = (token & ~CHIME_ID_PATH) | (CHIME_ID_PATH + 1);
     link->address.version = CHIME_WIRE_VERSION;
     link->address.device = (chime_device_address_t){.protocol = nic->device.protocol,
                                                     .ip = chime_sockaddr_ip(&port->address)};
@@ -136,21 +136,21 @@ static ucs_status_t open_link(chime_link_t *link, chime_nic_t *nic, const chime_
         goto close_memory;
     }
 
-    error = chime_mailbox_open(&link->mailbox);
+    error = chime_events_open(&link->events);
     if (error != 0) {
         ucs_error("cannot create an event descriptor: %s", strerror(error));
         status = UCS_ERR_IO_ERROR;
         goto close_memory;
     }
-    status = chime_dialer_open(link);
+    status = chime_cm_open(link);
     if (status == UCS_OK) {
-        if ((status = chime_datagrams_open(link)) != UCS_OK) {
+        if ((status = chime_ud_open(link)) != UCS_OK) {
             chime_link_close(link);
         }
         return status;
     }
 
-    chime_mailbox_close(&link->mailbox);
+    chime_events_close(&link->events);
 close_memory:
     close_memory(link);
     return status;
@@ -194,11 +194,11 @@ static void linger(chime_link_t *link)
 void chime_link_close(chime_link_t *link)
 {
     linger(link);
-    chime_datagrams_close(link);
-    chime_dialer_halt(link->dialer);
+    chime_ud_close(link);
+    chime_cm_halt(link->cm);
     chime_link_discard_peers(link);
-    chime_dialer_close(link->dialer);
-    chime_mailbox_close(&link->mailbox);
+    chime_cm_close(link->cm);
+    chime_events_close(&link->events);
     close_memory(link);
 }
 
@@ -223,8 +223,7 @@ ucs_status_t chime_link_flush(chime_link_t *link)
     ucs_list_for_each_safe(conn, next, &link->unflushed, in_unflushed) {
         chime_order_flush(conn, (chime_finish_t){0});
     }
-    return chime_datagrams_flush(link) && ucs_list_is_empty(&link->unflushed) ? UCS_OK
-                                                                              : UCS_INPROGRESS;
+    return chime_ud_flush(link) && ucs_list_is_empty(&link->unflushed) ? UCS_OK : UCS_INPROGRESS;
 }
 
 void chime_link_fence(chime_link_t *link)

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A link is one interface's connections to its peers. Two threads serve it: the worker, which
- * posts and polls, and the dialer, which connects and tears down. They share no state but their
+ * posts and polls, and the cm, which connects and tears down. They share no state but their
  * mailboxes. Everything here is the worker's.
  */
 #ifndef CHIME_LINK_LINK_H
 #define CHIME_LINK_LINK_H
 
-#include "link/mailbox.h"
-#include "link/pool.h"
-#include "link/wire.h"
+#include "link/common/events.h"
+#include "link/common/pool.h"
+#include "link/common/wire.h"
 #include "rdma/vector.h"
 
 #include <ucs/datastruct/khash.h>
@@ -83,7 +83,7 @@ typedef struct chime_link_cq {
     unsigned empty_polls;
     bool polled;
     bool armed;
-    chime_note_t event;
+    chime_event_t event;
 
     /* The dialer's, but that the worker gives places back. */
     unsigned places;
@@ -99,7 +99,7 @@ struct chime_link {
     ucs_list_link_t scheduled; /* connections to look at before progress returns */
     const chime_handler_t *handlers;
     unsigned signal_interval;
-    chime_mailbox_t mailbox;
+    chime_event_queue_t events;
 
     chime_pool_t send_buffers;
     chime_pool_t read_buffers;
@@ -117,8 +117,8 @@ struct chime_link {
     /* Constant once open, so the dialer reads these and the four above. */
     chime_iface_address_t address;
     chime_region_t probe;
-    struct chime_dialer *dialer;
-    struct chime_datagrams *datagrams; /* NULL if they are off */
+    struct chime_cm *cm;
+    struct chime_ud *datagrams; /* NULL if they are off */
 
     khash_t(chime_peers) peers;
     ucs_list_link_t unflushed; /* connections */

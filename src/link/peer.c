@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "link/peer.h"
 
-#include "link/datagram.h"
-#include "link/dialer.h"
+#include "link/cm/cm.h"
 #include "link/progress.h"
+#include "link/ud/ud.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,7 +49,7 @@ static void unlist_peer(chime_link_t *link, const chime_peer_t *peer)
 chime_peer_t *chime_peer_get(chime_link_t *link, const chime_iface_address_t *iface, unsigned path,
                              bool may_be_quiet)
 {
-    const uint64_t key = iface->token | chime_field(CHIME_KEY_PATH, path);
+    const uint64_t key = iface->token | chime_field(CHIME_ID_PATH, path);
     const struct in6_addr ip = iface->device.ip;
     const chime_sockaddr_t address = chime_link_peer_address(link, &ip, iface->port);
     chime_peer_t *peer = find_peer(link, key);
@@ -62,7 +62,7 @@ chime_peer_t *chime_peer_get(chime_link_t *link, const chime_iface_address_t *if
 
     peer = add_peer(link, key, &address);
     if (peer != NULL && !(may_be_quiet && chime_quiet_begin(link, peer, iface->datagram_qp)) &&
-        !chime_dialer_dial(link->dialer, key, &address, false)) {
+        !chime_cm_dial(link->cm, key, &address, false)) {
         unlist_peer(link, peer);
         free(peer);
         return NULL;
@@ -79,7 +79,7 @@ chime_peer_t *chime_peer_open_private(chime_link_t *link, const chime_peer_t *sh
         return NULL;
     }
     peer->is_private = true;
-    if (!chime_dialer_dial_privately(link->dialer, key, shared)) {
+    if (!chime_cm_dial_privately(link->cm, key, shared)) {
         unlist_peer(link, peer);
         free(peer);
         return NULL;
@@ -98,7 +98,7 @@ static void fail_peer(chime_link_t *link, chime_peer_t *peer, chime_failure_t *f
 {
     peer->conn = NULL;
     if (link->datagrams != NULL) {
-        chime_datagrams_lose_peer(link, peer, failure);
+        chime_ud_lose_peer(link, peer, failure);
     }
     link->upcalls->fail(link, peer, failure);
     free(peer);
@@ -128,7 +128,7 @@ void chime_conn_fail(chime_conn_t *conn, ucs_status_t status, const char *why)
 
     /* A call that came to nothing has cost our own users nothing, so they try in their turn. */
     if (peer != NULL && conn->state == CHIME_CONN_GREETING && !ucs_list_is_empty(&peer->users) &&
-        chime_dialer_dial(link->dialer, peer->key, &peer->address, false)) {
+        chime_cm_dial(link->cm, peer->key, &peer->address, false)) {
         peer->conn = NULL;
         conn->peer = NULL;
     } else if (peer != NULL) {
@@ -144,7 +144,7 @@ void chime_conn_fail(chime_conn_t *conn, ucs_status_t status, const char *why)
     conn->failure.harmless = status == UCS_ERR_CONNECTION_RESET && chime_order_is_flushed(conn);
     snprintf(conn->failure.why, sizeof(conn->failure.why), "%s", why);
     chime_tx_update_limits(conn);
-    chime_dialer_stop(link->dialer, conn);
+    chime_cm_stop(link->cm, conn);
 }
 
 static void adopt(chime_conn_t *conn)
@@ -178,7 +178,7 @@ static void adopt(chime_conn_t *conn)
 
 bool chime_conn_adopt_early(chime_conn_t *conn)
 {
-    if (!chime_mailbox_withdraw(&conn->link->mailbox, &conn->opened)) {
+    if (!chime_events_withdraw(&conn->link->events, &conn->opened)) {
         return false;
     }
     adopt(conn);
@@ -186,34 +186,34 @@ bool chime_conn_adopt_early(chime_conn_t *conn)
 }
 
 /* The note that ends the dial for that key, or NULL. It stays in the mailbox. */
-static chime_note_t *find_answer(chime_link_t *link, uint64_t key)
+static chime_event_t *find_answer(chime_link_t *link, uint64_t key)
 {
-    chime_note_t *note, *answer = NULL;
+    chime_event_t *note, *answer = NULL;
 
-    chime_mailbox_hold(&link->mailbox);
-    ucs_list_for_each(note, &link->mailbox.notes, in_mailbox) {
+    chime_events_hold(&link->events);
+    ucs_list_for_each(note, &link->events.notes, in_queue) {
         if (answer == NULL &&
-            (note->kind == CHIME_NOTE_OPENED
+            (note->kind == CHIME_EVENT_OPENED
                  ? chime_container_of(note, chime_conn_t, opened)->key == key
-                 : note->kind == CHIME_NOTE_UNREACHABLE &&
+                 : note->kind == CHIME_EVENT_UNREACHABLE &&
                        chime_container_of(note, chime_dial_t, note)->key == key)) {
             answer = note;
         }
     }
-    chime_mailbox_release(&link->mailbox);
+    chime_events_release(&link->events);
     return answer;
 }
 
 void chime_peer_await(chime_link_t *link, const chime_peer_t *peer)
 {
     const double deadline = chime_seconds() + AWAIT_SECONDS;
-    chime_note_t *answer = NULL;
+    chime_event_t *answer = NULL;
 
     while (peer->conn == NULL && (answer = find_answer(link, peer->key)) == NULL &&
            chime_seconds() < deadline) {
         usleep(AWAIT_STEP_US);
     }
-    if (answer != NULL && answer->kind == CHIME_NOTE_OPENED) {
+    if (answer != NULL && answer->kind == CHIME_EVENT_OPENED) {
         chime_conn_adopt_early(chime_container_of(answer, chime_conn_t, opened));
     }
 }
@@ -268,22 +268,22 @@ unsigned chime_link_read_mail(chime_link_t *link)
 {
     unsigned count = 0;
 
-    for (chime_note_t *note; (note = chime_mailbox_take(&link->mailbox)) != NULL; ++count) {
+    for (chime_event_t *note; (note = chime_event_queue_take(&link->events)) != NULL; ++count) {
         switch (note->kind) {
-        case CHIME_NOTE_OPENED:
+        case CHIME_EVENT_OPENED:
             adopt(chime_container_of(note, chime_conn_t, opened));
             break;
-        case CHIME_NOTE_BROKEN:
+        case CHIME_EVENT_BROKEN:
             give_up(chime_container_of(note, chime_conn_t, broken));
             break;
-        case CHIME_NOTE_STOPPED:
+        case CHIME_EVENT_STOPPED:
             retire(chime_container_of(note, chime_conn_t, stopped));
             break;
-        case CHIME_NOTE_UNREACHABLE:
+        case CHIME_EVENT_UNREACHABLE:
             fail_dial(link, chime_container_of(note, chime_dial_t, note));
             break;
-        case CHIME_NOTE_DATAGRAMS:
-            chime_datagrams_warm(link);
+        case CHIME_EVENT_DATAGRAMS:
+            chime_ud_warm(link);
             break;
         default:
             take_cq_event(link, chime_container_of(note, chime_link_cq_t, event));
@@ -310,13 +310,13 @@ void chime_link_say_goodbye(chime_link_t *link)
 
 void chime_link_discard_peers(chime_link_t *link)
 {
-    chime_note_t *note;
+    chime_event_t *note;
     chime_peer_t *peer;
 
-    while ((note = chime_mailbox_take(&link->mailbox)) != NULL) {
-        if (note->kind == CHIME_NOTE_UNREACHABLE) {
+    while ((note = chime_event_queue_take(&link->events)) != NULL) {
+        if (note->kind == CHIME_EVENT_UNREACHABLE) {
             free(chime_container_of(note, chime_dial_t, note));
-        } else if (note->kind == CHIME_NOTE_STOPPED) {
+        } else if (note->kind == CHIME_EVENT_STOPPED) {
             chime_conn_t *conn = chime_container_of(note, chime_conn_t, stopped);
 
             if (conn->state == CHIME_CONN_CLOSING) {

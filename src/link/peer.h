@@ -3,7 +3,7 @@
 #ifndef CHIME_LINK_PEER_H
 #define CHIME_LINK_PEER_H
 
-#include "link/conn.h"
+#include "link/common/conn.h"
 
 /* Acts on the dialer's notes. Returns how many there were. */
 unsigned chime_link_read_mail(chime_link_t *link);

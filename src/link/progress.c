@@ -87,15 +87,15 @@ ucs_status_t chime_link_arm(chime_link_t *link)
     bool quiet;
 
     /* Not in progress: another thread may sleep on the descriptor, and has yet to see it. */
-    chime_mailbox_rest(&link->mailbox);
-    quiet = (!link->polls_datagrams || chime_datagrams_cool(link)) &&
-            !chime_mailbox_has_mail(&link->mailbox) && ucs_list_is_empty(&link->scheduled);
+    chime_events_rest(&link->events);
+    quiet = (!link->polls_datagrams || chime_ud_cool(link)) &&
+            !chime_events_pending(&link->events) && ucs_list_is_empty(&link->scheduled);
     for (chime_link_cq_t *link_cq = link->polled; quiet && link_cq != NULL;
          link_cq = link_cq->next_polled) {
         quiet = arm(link, link_cq);
     }
     if (!quiet) {
-        chime_mailbox_signal(&link->mailbox);
+        chime_events_signal(&link->events);
     }
     return quiet ? UCS_OK : UCS_ERR_BUSY;
 }

@@ -3,11 +3,11 @@
 #ifndef CHIME_LINK_PROGRESS_H
 #define CHIME_LINK_PROGRESS_H
 
-#include "link/datagram.h"
 #include "link/peer.h"
-#include "link/receive.h"
-#include "link/rma.h"
-#include "link/window.h"
+#include "link/rc/receive.h"
+#include "link/rc/rma.h"
+#include "link/rc/window.h"
+#include "link/ud/ud.h"
 
 /* Completions taken from one CQ before credits and replies go out. */
 #define CHIME_POLL_BUDGET 32
@@ -67,7 +67,7 @@ CHIME_INLINE unsigned chime_progress_poll(const chime_nic_path_t *nic, chime_lin
         if (kind == CHIME_CQE_NONE) {
             break;
         }
-        chime_mailbox_after_completion(&link->mailbox);
+        chime_events_after_completion(&link->events);
         if (chime_likely(kind == CHIME_CQE_RECEIVED)) {
             chime_receive(link, cqe.qp->owner, cqe.length);
         } else if (chime_unlikely(kind == CHIME_CQE_FAILED)) {
@@ -177,11 +177,11 @@ CHIME_INLINE unsigned chime_progress_any(const chime_nic_path_t *nic,
     }
     link->batching = true;
 
-    if (chime_unlikely(chime_mailbox_has_mail(&link->mailbox))) {
+    if (chime_unlikely(chime_events_pending(&link->events))) {
         count = chime_link_read_mail(link);
     }
     if (chime_unlikely(link->polls_datagrams)) {
-        count += chime_datagrams_progress(link);
+        count += chime_ud_progress(link);
     }
 
     for (chime_link_cq_t *link_cq; (link_cq = *in_list) != NULL;) {
@@ -203,7 +203,7 @@ CHIME_INLINE unsigned chime_progress_any(const chime_nic_path_t *nic,
 /* Is there one CQ to poll, and nothing else to do? */
 CHIME_INLINE bool chime_progress_is_plain(const chime_link_t *link)
 {
-    return !link->batching && !link->polls_datagrams && !chime_mailbox_has_mail(&link->mailbox) &&
+    return !link->batching && !link->polls_datagrams && !chime_events_pending(&link->events) &&
            link->polled != NULL && link->polled->next_polled == NULL &&
            link->scheduled.next == &link->scheduled;
 }

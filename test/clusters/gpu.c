@@ -4,7 +4,7 @@
  * and only its own UCT transport can copy it. So data arrives only if UCP stages it. That
  * transport takes its name from the argument.
  */
-#include "../../uct/private.h"
+#include "../../uct/compat/private.h"
 
 #include <err.h>
 #include <stdio.h>

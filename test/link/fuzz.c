@@ -45,7 +45,7 @@ static void read_addresses(const uint8_t *data, size_t size)
 
     if (chime_iface_is_reachable_v2(&iface.base.super, &params)) {
         REQUIRE(address->version == CHIME_WIRE_VERSION && address->port != 0 &&
-                address->token > CHIME_KEY_PATH);
+                address->token > CHIME_ID_PATH);
     } else {
         REQUIRE(why[0] != '\0');
     }
@@ -62,7 +62,7 @@ static void read_handshakes(const uint8_t *data, size_t size)
     REQUIRE(chime_verdict_text(verdict) != NULL);
     REQUIRE(verdict != CHIME_VERDICT_ACCEPTED ||
             (handshake.target_token == token && handshake.version == CHIME_WIRE_VERSION &&
-             handshake.source_key != 0 && handshake.recv_depth >= CHIME_FIRST_CREDITS));
+             handshake.source_id != 0 && handshake.recv_depth >= CHIME_FIRST_CREDITS));
     REQUIRE(chime_verdict_text(chime_handshake_read_answer(data, size, &handshake)) != NULL);
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "pair.h"
 
-#include "link/dialer.h"
+#include "link/cm/cm.h"
 #include "link/peer.h"
 #include "nic/control.h"
 
@@ -200,40 +200,39 @@ bool side_move(side_t *side)
 
 /* The dialer's place: its handle is the side. */
 
-ucs_status_t chime_dialer_open(chime_link_t *link)
+ucs_status_t chime_cm_open(chime_link_t *link)
 {
-    link->dialer = (chime_dialer_t *)chime_container_of(link, side_t, link);
+    link->cm = (chime_cm_t *)chime_container_of(link, side_t, link);
     return UCS_OK;
 }
 
-bool chime_dialer_dial(chime_dialer_t *dialer, uint64_t key, const chime_sockaddr_t *address,
-                       bool optional)
+bool chime_cm_dial(chime_cm_t *cm, uint64_t key, const chime_sockaddr_t *address, bool optional)
 {
     return false;
 }
 
-bool chime_dialer_dial_privately(chime_dialer_t *dialer, uint64_t key, const chime_peer_t *shared)
+bool chime_cm_dial_privately(chime_cm_t *cm, uint64_t key, const chime_peer_t *shared)
 {
     return false;
 }
 
-void chime_dialer_stop(chime_dialer_t *dialer, chime_conn_t *conn)
+void chime_cm_stop(chime_cm_t *cm, chime_conn_t *conn)
 {
-    ((side_t *)dialer)->conn = NULL;
+    ((side_t *)cm)->conn = NULL;
     chime_qp_stop(conn->qp);
-    chime_mailbox_post(&conn->link->mailbox, &conn->stopped, CHIME_NOTE_STOPPED);
+    chime_events_post(&conn->link->events, &conn->stopped, CHIME_EVENT_STOPPED);
 }
 
-void chime_dialer_halt(chime_dialer_t *dialer)
+void chime_cm_halt(chime_cm_t *cm)
 {
-    if (((side_t *)dialer)->conn != NULL) {
-        chime_dialer_stop(dialer, ((side_t *)dialer)->conn);
+    if (((side_t *)cm)->conn != NULL) {
+        chime_cm_stop(cm, ((side_t *)cm)->conn);
     }
 }
 
-void chime_dialer_close(chime_dialer_t *dialer)
+void chime_cm_close(chime_cm_t *cm)
 {
-    chime_cq_close(((side_t *)dialer)->cq.cq);
+    chime_cq_close(((side_t *)cm)->cq.cq);
 }
 
 static void count_failure(chime_link_t *link, chime_peer_t *peer, const chime_failure_t *failure)
@@ -269,7 +268,7 @@ static void open_side(side_t *side, const side_config_t *config, uct_am_callback
     side->conn = calloc(1, sizeof(*side->conn));
     REQUIRE(side->conn != NULL);
     side->conn->link = &side->link;
-    side->conn->key = CHIME_KEY_PATH + 1;
+    side->conn->key = CHIME_ID_PATH + 1;
     next_max_inline = config->max_inline;
     REQUIRE(chime_conn_equip(side->conn, &side->cq, NULL) == 0);
     chime_conn_post_first_receives(side->conn);
@@ -282,7 +281,7 @@ void pair_open(side_t sides[2], const side_config_t configs[2], uct_am_callback_
         open_side(&sides[i], &configs[i], handler);
         chime_conn_set_terms(sides[i].conn,
                              &(chime_handshake_t){.recv_depth = configs[1 - i].recv_depth});
-        chime_mailbox_post(&sides[i].link.mailbox, &sides[i].conn->opened, CHIME_NOTE_OPENED);
+        chime_events_post(&sides[i].link.events, &sides[i].conn->opened, CHIME_EVENT_OPENED);
     }
 }
 

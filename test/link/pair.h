@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Two links joined by a device in memory, with no kernel, thread or dialer. The device moves only
+ * Two links joined by a device in memory, with no kernel, thread or cm. The device moves only
  * when told, and aborts if a rule of the send or receive queue is broken.
  */
 #ifndef CHIME_TEST_LINK_PAIR_H
 #define CHIME_TEST_LINK_PAIR_H
 
-#include "link/conn.h"
+#include "link/common/conn.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -10,7 +10,7 @@
 #include <ucs/config/global_opts.h>
 
 extern "C" {
-#include "link/datagram_wire.h"
+#include "link/ud/wire.h"
 }
 
 #include <chrono>
@@ -555,7 +555,7 @@ TEST_P(Datagrams, MalformedOnesAreDroppedAndCounted)
     const uint32_t whole = sizeof(Header) + 8;
     const std::function<void(Header &)> damages[] = {
         [](Header &header) { header.target_token ^= 1U << 20; },
-        [](Header &header) { header.source_key = 3; },
+        [](Header &header) { header.source_id = 3; },
         [](Header &header) { header.source_epoch = 0; },
         [](Header &header) { header.kind = 0; },
         [](Header &header) { header.kind = CHIME_DATAGRAM_ACK; },
@@ -568,7 +568,7 @@ TEST_P(Datagrams, MalformedOnesAreDroppedAndCounted)
     Header good = {};
 
     good.target_token = stray.address.token;
-    good.source_key = 1U << 20;
+    good.source_id = 1U << 20;
     good.source_epoch = 1;
     good.kind = CHIME_DATAGRAM_DATA;
     good.length = 8;

@@ -2,7 +2,7 @@
 /* Peers that break the protocol, and peers that come and go at random. */
 #include "fixture.h"
 
-#include "link/wire.h"
+#include "link/common/wire.h"
 #include "softnic/softnic.h"
 
 #include <rdma/rdma_verbs.h>
@@ -31,7 +31,7 @@ public:
         handshake.mtu = IBV_MTU_4096;
         handshake.recv_depth = CHIME_FIRST_CREDITS;
         handshake.target_token = iface.token;
-        handshake.source_key = iface.token ^ (++count << 8);
+        handshake.source_id = iface.token ^ (++count << 8);
 
         target.sin_family = AF_INET;
         memcpy(&target.sin_addr, &address.device[sizeof(device) - 4], 4);
@@ -122,7 +122,7 @@ TEST_P(Failures, ABadRequestIsRejected)
     EXPECT_EQ(magic.call(), CHIME_VERDICT_MALFORMED);
     depth.handshake.recv_depth = 1;
     EXPECT_EQ(depth.call(), CHIME_VERDICT_MALFORMED);
-    EXPECT_EQ(cut.call(offsetof(chime_handshake_t, source_key)), CHIME_VERDICT_MALFORMED);
+    EXPECT_EQ(cut.call(offsetof(chime_handshake_t, source_id)), CHIME_VERDICT_MALFORMED);
 
     make_busy(friendly.connect(node), node);
 }

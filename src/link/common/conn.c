@@ -1,0 +1,97 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A connection's memory, from first to last. */
+#include "link/common/conn.h"
+
+#include "link/rc/window.h"
+#include "nic/control.h"
+#include "nic/report.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* For messages only: the back end knows the true size. */
+#define TYPICAL_WQE_SIZE 128
+
+int chime_conn_equip(chime_conn_t *conn, chime_link_cq_t *link_cq,
+                     void (*on_fault)(chime_qp_t *, enum ibv_event_type))
+{
+    const chime_link_t *link = conn->link;
+    const chime_qp_attr_t attr = {.port = link->port->number,
+                                  .send_depth = link->config.send_depth,
+                                  .recv_depth = link->config.recv_depth};
+    const size_t buffers_size = (size_t)CHIME_FIRST_CREDITS * CHIME_SMALL_FRAME;
+    const size_t slots = chime_pow2_up(attr.send_depth);
+    bool needs_slots;
+    char *memory;
+    int error;
+
+    conn->link_cq = link_cq;
+    conn->tx.newest_link = &conn->tx.oldest;
+    conn->rx.detour = true;
+    conn->rx.mask = attr.recv_depth - 1;
+    conn->rx.ring = calloc(attr.recv_depth, sizeof(chime_buffer_t *));
+
+    error = conn->rx.ring == NULL ? ENOMEM
+                                  : chime_qp_open(link_cq->cq, &attr, conn, on_fault, &conn->qp);
+    if (error != 0) {
+        chime_log_refusal(link->nic, UCS_LOG_LEVEL_ERROR, CHIME_RESOURCE_QP,
+                          (size_t)attr.send_depth * TYPICAL_WQE_SIZE, error);
+        return error;
+    }
+
+    needs_slots = conn->qp->max_inline < CHIME_SLOT_SIZE;
+    error = chime_region_open(&conn->region, link->nic,
+                              buffers_size + (needs_slots ? slots * CHIME_SLOT_SIZE : 0),
+                              IBV_ACCESS_LOCAL_WRITE, UCS_LOG_LEVEL_ERROR);
+    if (error != 0) {
+        return error;
+    }
+    memory = conn->region.pages.address;
+
+    for (unsigned i = 0; i < CHIME_FIRST_CREDITS; ++i) {
+        conn->small_buffers[i].data = memory + i * CHIME_SMALL_FRAME;
+        conn->small_buffers[i].lkey = conn->region.mr.lkey;
+    }
+    conn->tx.max_short = needs_slots ? CHIME_SLOT_SIZE : conn->qp->max_inline;
+    if (needs_slots) {
+        conn->tx.slots = memory + buffers_size;
+        conn->tx.slot_mask = slots - 1;
+        conn->tx.slot_lkey = conn->region.mr.lkey;
+    }
+    return 0;
+}
+
+void chime_conn_post_first_receives(chime_conn_t *conn)
+{
+    const chime_nic_path_t *nic = conn->link->path;
+
+    chime_window_set_size(conn, CHIME_SMALL_FRAME);
+    for (unsigned i = 0; i < CHIME_FIRST_CREDITS; ++i) {
+        chime_window_post(nic, conn, &conn->small_buffers[i]);
+    }
+    nic->recv_ring(conn->qp);
+}
+
+void chime_conn_set_terms(chime_conn_t *conn, const chime_handshake_t *handshake)
+{
+    conn->probe_address = handshake->probe_address;
+    conn->probe_rkey = handshake->probe_rkey;
+    conn->tx.max_credits = handshake->recv_depth;
+    conn->tx.credits_end = conn->tx.new_credits = conn->tx.message_credits = CHIME_FIRST_CREDITS;
+    conn->mtu = MIN(conn->link->port->path_mtu, handshake->mtu);
+    conn->tx.size = conn->tx.old_size = CHIME_SMALL_FRAME;
+}
+
+void chime_conn_free(chime_conn_t *conn)
+{
+    if (conn->qp != NULL) {
+        chime_qp_free(conn->qp);
+    }
+    if (conn->link_cq != NULL) {
+        __atomic_add_fetch(&conn->link_cq->places, 1, __ATOMIC_RELEASE);
+    }
+    chime_pages_free(&conn->region.pages);
+    free(conn->rx.assembly);
+    free(conn->rx.ring);
+    free(conn);
+}
