@@ -45,7 +45,6 @@ static chime_nic_caps_t reported_caps(const chime_device_t *device)
         .max_reads_in = MIN(attr->max_qp_rd_atom, MAX_READS),
         .max_message = max_message != 0 ? MIN(max_message, MAX_MESSAGE) : MAX_MESSAGE,
         .atomics = attr->atomic_cap != IBV_ATOMIC_NONE,
-        .immediates = device->protocol == CHIME_PROTOCOL_ROCE,
     };
 }
 

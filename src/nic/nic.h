@@ -37,11 +37,9 @@ typedef enum {
 } chime_opcode_t;
 
 enum {
-    CHIME_WR_SIGNAL = 1 << 0,    /* a poll must report it; it may report others too */
-    CHIME_WR_SOLICITED = 1 << 1, /* wakes a receiver that is armed for solicited events */
-    CHIME_WR_FENCE = 1 << 2,     /* starts after earlier reads and atomics are complete */
-    CHIME_WR_IMMEDIATE = 1 << 3, /* SEND and WRITE, where caps.immediates */
-    CHIME_WR_MORE = 1 << 4,      /* no doorbell: a later post or send_ring() gives it */
+    CHIME_WR_SIGNAL = 1 << 0, /* a poll must report it; it may report others too */
+    CHIME_WR_FENCE = 1 << 1,  /* starts after earlier reads and atomics are complete */
+    CHIME_WR_MORE = 1 << 2,   /* no doorbell: a later post or send_ring() gives it */
 };
 
 typedef struct {
@@ -49,8 +47,7 @@ typedef struct {
     unsigned flags;
     uint64_t remote_address;
     uint32_t rkey;
-    uint32_t immediate; /* host order */
-    uint64_t operand;   /* what an atomic adds or swaps in */
+    uint64_t operand; /* what an atomic adds or swaps in */
     uint64_t compare;
 } chime_wr_t;
 
@@ -84,9 +81,7 @@ typedef enum {
 
 typedef struct {
     chime_qp_t *qp;
-    uint32_t length;    /* RECEIVED */
-    bool has_immediate; /* RECEIVED */
-    uint32_t immediate;
+    uint32_t length;           /* RECEIVED */
     enum ibv_wc_status status; /* FAILED */
     uint32_t vendor_status;    /* FAILED: the device's own code */
 } chime_cqe_t;
@@ -136,7 +131,6 @@ typedef struct {
     unsigned max_reads_in;
     size_t max_message;
     bool atomics;
-    bool immediates;
     bool push; /* some QP may get a push path */
     /* A WQE that waits for READs also holds up the answers to the peer's. Every READ is reported.
      */
@@ -219,7 +213,7 @@ typedef struct {
     int (*cq_create)(chime_cq_t *cq, chime_channel_t *channel, unsigned entries);
     void (*cq_destroy)(chime_cq_t *cq);
     /* Asks for one event. Returns false if completions may be waiting that will raise none. */
-    bool (*cq_arm)(chime_cq_t *cq, bool solicited_only);
+    bool (*cq_arm)(chime_cq_t *cq);
 
     /* Sets number, keys and max_inline. */
     int (*qp_create)(chime_qp_t *qp, const chime_qp_attr_t *attr);

@@ -181,7 +181,7 @@ TEST_P(Backend, RaisesOneEventForEachArming)
 {
     post_receives(12);
     for (int round = 0; round < 6; ++round) {
-        ASSERT_TRUE(pair.arm(RECEIVER, false));
+        ASSERT_TRUE(pair.arm(RECEIVER));
         send_and_deliver(CHIME_WR_SIGNAL);
         wait_for_event(RECEIVER);
         send_and_deliver(CHIME_WR_SIGNAL);
@@ -190,25 +190,11 @@ TEST_P(Backend, RaisesOneEventForEachArming)
     }
 }
 
-TEST_P(Backend, SleepsThroughUnsolicitedMessagesIfAsked)
-{
-    bool has_solicited_mode = soft_device().driver != RDMA_DRIVER_MANA;
-
-    post_receives(2);
-    ASSERT_TRUE(pair.arm(RECEIVER, true));
-    send_and_deliver(CHIME_WR_SIGNAL);
-    if (has_solicited_mode) {
-        EXPECT_FALSE(pair.take_event());
-    }
-    send_and_deliver(CHIME_WR_SIGNAL | CHIME_WR_SOLICITED);
-    wait_for_event(RECEIVER);
-}
-
 TEST_P(Backend, DoesNotSleepOnAWaitingCompletion)
 {
     post_receives(1);
     send_and_deliver(CHIME_WR_SIGNAL);
-    if (pair.arm(RECEIVER, false)) {
+    if (pair.arm(RECEIVER)) {
         wait_for_event(RECEIVER);
     }
     EXPECT_EQ(pair.poll(RECEIVER).size(), 1U);

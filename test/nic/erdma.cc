@@ -51,7 +51,7 @@ TEST(ErdmaStatus, ALateOrRepeatedSendCqeChangesNothing)
 {
     BackendPair pair(CHIME_BACKEND_DIRECT);
     chime_qp_t *qp = pair.qps[SENDER];
-    const chime_wr_t wr = {CHIME_WR_SEND, CHIME_WR_SIGNAL | CHIME_WR_MORE, 0, 0, 0, 0, 0};
+    const chime_wr_t wr = {CHIME_WR_SEND, CHIME_WR_SIGNAL | CHIME_WR_MORE, 0, 0, 0, 0};
     const chime_inline_t nothing = {};
     auto *ring = static_cast<char *>(soft_memory(qp->number, CHIME_SOFT_NIC_SEND_CQ).at(0).address);
 

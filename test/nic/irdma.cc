@@ -108,10 +108,7 @@ TEST_F(IrdmaNarrowCqe, WaitsForAnExtensionBeyondTheWrap)
     std::vector<Completion> found = pair.poll(SENDER);
     ASSERT_EQ(found.size(), 2U);
     EXPECT_EQ(found[0].cqe.length, 5U);
-    EXPECT_TRUE(found[0].cqe.has_immediate);
-    EXPECT_EQ(found[0].cqe.immediate, 0x1234U);
     EXPECT_EQ(found[1].cqe.length, 6U);
-    EXPECT_FALSE(found[1].cqe.has_immediate);
 }
 
 TEST_F(IrdmaNarrowCqe, SkipsTheKernelsOwnSends)

@@ -46,7 +46,7 @@ protected:
         {
             End to = from == SENDER ? RECEIVER : SENDER;
             ibv_sge source = pair.regions[from].sge(0, length);
-            chime_wr_t wr{CHIME_WR_SEND, CHIME_WR_SIGNAL, 0, 0, 0, 0, 0};
+            chime_wr_t wr{CHIME_WR_SEND, CHIME_WR_SIGNAL, 0, 0, 0, 0};
             uint64_t pushed = counter("pushed_wqes"), rung = counter("send_doorbells");
             int offset = NOT_PUSHED;
             chime_soft_nic_observer observer{nullptr, on_doorbell, &offset};

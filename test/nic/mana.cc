@@ -120,7 +120,7 @@ private:
 
 Request transfer(chime_opcode_t opcode, const Region &local, const Region &remote, uint32_t length)
 {
-    return {{opcode, CHIME_WR_SIGNAL, remote.sge(0, 0).addr, remote.mr.rkey, 0, 0, 0},
+    return {{opcode, CHIME_WR_SIGNAL, remote.sge(0, 0).addr, remote.mr.rkey, 0, 0},
             {local.sge(0, length)}};
 }
 
@@ -264,8 +264,8 @@ TEST_P(ManaPath, GivesNoQpTheCompletionsLeftInAnotherCq)
 TEST_P(ManaPath, WakesWhenArmedAtTheSameIndexAgain)
 {
     for (int round = 0; round < 2; ++round) {
-        ASSERT_TRUE(pair.arm(RECEIVER, false));
-        ASSERT_TRUE(pair.arm(RECEIVER, false));
+        ASSERT_TRUE(pair.arm(RECEIVER));
+        ASSERT_TRUE(pair.arm(RECEIVER));
         deliver(8 * pair.cq_entries);
         EXPECT_EQ(pair.take_event(), RECEIVER);
     }

@@ -160,9 +160,9 @@ std::vector<Completion> BackendPair::poll(End end)
     return found;
 }
 
-bool BackendPair::arm(End end, bool solicited_only)
+bool BackendPair::arm(End end)
 {
-    return nic->ops->cq_arm(cqs[end], solicited_only);
+    return nic->ops->cq_arm(cqs[end]);
 }
 
 std::optional<End> BackendPair::take_event()

@@ -62,7 +62,7 @@ public:
     virtual std::vector<Completion> poll(End end) = 0;
 
     /* False if completions may be waiting that will raise no event. */
-    virtual bool arm(End end, bool solicited_only) = 0;
+    virtual bool arm(End end) = 0;
     virtual std::optional<End> take_event() = 0;
 
     virtual uint32_t number(End end) const = 0;
@@ -85,7 +85,7 @@ public:
     void send(const std::vector<Request> &chain) override;
     void receive(const std::vector<ibv_sge> &buffers) override;
     std::vector<Completion> poll(End end) override;
-    bool arm(End end, bool solicited_only) override;
+    bool arm(End end) override;
     std::optional<End> take_event() override;
     uint32_t number(End end) const override;
     int modify(End end, const ibv_qp_attr &attr, int mask) override;
@@ -126,7 +126,7 @@ public:
     void send(const std::vector<Request> &chain) override;
     void receive(const std::vector<ibv_sge> &buffers) override;
     std::vector<Completion> poll(End end) override;
-    bool arm(End end, bool solicited_only) override;
+    bool arm(End end) override;
     std::optional<End> take_event() override;
     uint32_t number(End end) const override;
     int modify(End end, const ibv_qp_attr &attr, int mask) override;

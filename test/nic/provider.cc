@@ -19,23 +19,20 @@ template <typename Object> Object *made(Object *object, const char *what)
 ibv_send_wr translate(const Request &request)
 {
     const chime_wr_t &wr = request.wr;
-    bool immediate = wr.flags & CHIME_WR_IMMEDIATE;
     ibv_send_wr out{};
 
     out.sg_list = const_cast<ibv_sge *>(request.sges.data());
     out.num_sge = request.sges.size();
-    out.imm_data = immediate ? htobe32(wr.immediate) : 0;
     out.send_flags = (request.is_inline ? IBV_SEND_INLINE : 0) |
                      (wr.flags & CHIME_WR_SIGNAL ? IBV_SEND_SIGNALED : 0) |
-                     (wr.flags & CHIME_WR_SOLICITED ? IBV_SEND_SOLICITED : 0) |
                      (wr.flags & CHIME_WR_FENCE ? IBV_SEND_FENCE : 0);
 
     switch (wr.opcode) {
     case CHIME_WR_SEND:
-        out.opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+        out.opcode = IBV_WR_SEND;
         break;
     case CHIME_WR_WRITE:
-        out.opcode = immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+        out.opcode = IBV_WR_RDMA_WRITE;
         out.wr.rdma = {wr.remote_address, wr.rkey};
         break;
     case CHIME_WR_READ:
@@ -65,8 +62,6 @@ Completion translate(const ibv_wc &wc)
     } else if (wc.opcode & IBV_WC_RECV) {
         out.kind = CHIME_CQE_RECEIVED;
         out.cqe.length = wc.byte_len;
-        out.cqe.has_immediate = wc.wc_flags & IBV_WC_WITH_IMM;
-        out.cqe.immediate = be32toh(wc.imm_data);
     } else {
         out.kind = CHIME_CQE_SENT;
         out.sends_done = wc.wr_id;
@@ -168,11 +163,9 @@ std::vector<Completion> ProviderPair::poll(End end)
     return found;
 }
 
-bool ProviderPair::arm(End end, bool solicited_only)
+bool ProviderPair::arm(End end)
 {
-    /* MANA has no solicited mode, and its provider refuses to try. */
-    must(ibv_req_notify_cq(cqs[end], solicited_only && soft_device().driver != RDMA_DRIVER_MANA),
-         "arm a CQ");
+    must(ibv_req_notify_cq(cqs[end], 0), "arm a CQ");
     return true;
 }
 

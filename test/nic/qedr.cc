@@ -35,7 +35,7 @@ std::vector<bool> unset_bytes(const Request &request)
         std::fill_n(unset.begin() + offset, size, true);
     };
 
-    mark(0, (request.wr.flags & CHIME_WR_IMMEDIATE) ? 0 : 4);
+    mark(0, 4);
     mark(8, 4);
     if (atomic) {
         mark(4, 4);

@@ -155,13 +155,11 @@ private:
         chime_wr_t &wr = request.wr;
 
         /* Fields that the opcode does not use hold noise. */
-        wr = {opcode, flags, random(), uint32_t(random()), uint32_t(random()), random(), random()};
+        wr = {opcode, flags, random(), uint32_t(random()), random(), random()};
         wr.flags |= one_in(4) ? CHIME_WR_SIGNAL : 0;
         wr.flags |= one_in(16) ? CHIME_WR_FENCE : 0;
 
         if (opcode == CHIME_WR_SEND || opcode == CHIME_WR_WRITE) {
-            wr.flags |= plan.caps.immediates && one_in(4) ? CHIME_WR_IMMEDIATE : 0;
-            wr.flags |= takes_receive(wr) && one_in(8) ? CHIME_WR_SOLICITED : 0;
             draw_payload(request);
         } else {
             unsigned length = opcode == CHIME_WR_READ ? draw_length(1) : sizeof(uint64_t);
@@ -181,7 +179,7 @@ private:
 
     static bool takes_receive(const chime_wr_t &wr)
     {
-        return wr.opcode == CHIME_WR_SEND || (wr.flags & CHIME_WR_IMMEDIATE);
+        return wr.opcode == CHIME_WR_SEND;
     }
 
     /* Works out what the request must do, and prepares the memory for it. */
@@ -230,7 +228,7 @@ private:
     void supply_receives()
     {
         while (receives_posted < receives_used) {
-            Step step{Step::RECEIVE, RECEIVER, {}, {}, false};
+            Step step{Step::RECEIVE, RECEIVER, {}, {}};
             unsigned room = plan.depths.recv_depth - (receives_posted - receives_done);
 
             step.buffers.resize(between(1, MIN(room, 24)));
@@ -254,7 +252,7 @@ private:
         chain.push_back(request);
 
         if (ends_chain) {
-            Step step{Step::SEND, SENDER, std::move(chain), {}, false};
+            Step step{Step::SEND, SENDER, std::move(chain), {}};
 
             chain.clear();
             supply_receives();
@@ -306,14 +304,10 @@ private:
             }
 
             const Outstanding &send = round.front();
-            const chime_wr_t &wr = send.request.wr;
-            bool immediate = wr.flags & CHIME_WR_IMMEDIATE;
 
-            if (cqe.length != send.request.length() || cqe.has_immediate != immediate ||
-                (immediate && cqe.immediate != wr.immediate)) {
-                fail(format("request %u: received %u bytes for %u, immediate %d:%#x for %d:%#x",
-                            send.number, cqe.length, send.request.length(), cqe.has_immediate,
-                            cqe.immediate, immediate, wr.immediate));
+            if (cqe.length != send.request.length()) {
+                fail(format("request %u: received %u bytes for %u", send.number, cqe.length,
+                            send.request.length()));
             }
             send.target.check("data at the target", send.number);
             send.received.check("data received", send.number);
@@ -327,11 +321,10 @@ private:
         unsigned sends = between(1, one_in(4) ? 4 : 2 * plan.depths.send_depth);
         unsigned longest_chain = one_in(2) ? 4 : 24;
         bool arms = one_in(4);
-        Step arming{Step::ARM, one_in(2) ? SENDER : RECEIVER, {}, {}, false};
+        Step arming{Step::ARM, one_in(2) ? SENDER : RECEIVER, {}, {}};
 
         if (arms) {
-            arming.solicited_only = arming.end == RECEIVER && one_in(2);
-            if (!pair.arm(arming.end, arming.solicited_only)) {
+            if (!pair.arm(arming.end)) {
                 fail("an empty CQ could not be armed");
             }
             done(arming);
@@ -342,13 +335,12 @@ private:
             add([this] { return draw(draw_opcode(), 0); }, one_in(longest_chain / 2));
         }
         /* The last gives both ends a completion, and an armed one its event. */
-        unsigned flags = CHIME_WR_SIGNAL | (arming.solicited_only ? CHIME_WR_SOLICITED : 0);
-        add([&] { return draw(CHIME_WR_SEND, flags); }, true);
+        add([&] { return draw(CHIME_WR_SEND, CHIME_WR_SIGNAL); }, true);
 
         wait_until("the sends", [this] { return poll_sender(); });
-        done({Step::DRAIN, SENDER, {}, {}, false});
+        done({Step::DRAIN, SENDER, {}, {}});
         wait_until("the receives", [this] { return poll_receiver(); });
-        done({Step::DRAIN, RECEIVER, {}, {}, false});
+        done({Step::DRAIN, RECEIVER, {}, {}});
 
         if (arms) {
             std::optional<End> woken;
@@ -392,7 +384,7 @@ std::string Step::describe() const
     if (kind == RECEIVE) {
         text += format(", %zu buffers", buffers.size());
     }
-    return text + (solicited_only ? ", solicited only" : "");
+    return text;
 }
 
 TrafficPlan TrafficPlan::of(const BackendPair &pair, unsigned receives)

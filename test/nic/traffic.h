@@ -23,7 +23,6 @@ struct Step {
     End end;
     std::vector<Request> requests; /* SEND: a chain */
     std::vector<ibv_sge> buffers;  /* RECEIVE */
-    bool solicited_only;           /* ARM */
 
     std::string describe() const;
 };

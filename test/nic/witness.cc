@@ -54,7 +54,7 @@ public:
 
         pair->connect(description.edit_attr);
         find_areas(*pair);
-        note({Step::CONNECT, SENDER, {}, {}, false});
+        note({Step::CONNECT, SENDER, {}, {}});
 
         size_t operations = run_traffic(*pair, plan, [this](const Step &step) { note(step); });
         for (Area &area : areas) {

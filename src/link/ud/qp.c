@@ -99,7 +99,7 @@ static bool poll_cq(chime_ud_t *all)
 static void arm_and_poll(chime_ud_t *all)
 {
     if (!all->armed) {
-        all->link->nic->ops->cq_arm(all->cq, false);
+        all->link->nic->ops->cq_arm(all->cq);
     }
     all->armed = poll_cq(all);
 }

@@ -115,13 +115,11 @@ CHIME_INLINE void erdma_send_ring(chime_qp_t *qp)
 
 CHIME_INLINE uint64_t erdma_opcode(const chime_wr_t *wr)
 {
-    bool immediate = wr->flags & CHIME_WR_IMMEDIATE;
-
     switch (wr->opcode) {
     case CHIME_WR_SEND:
-        return immediate ? ERDMA_OP_SEND_IMMEDIATE : ERDMA_OP_SEND;
+        return ERDMA_OP_SEND;
     case CHIME_WR_WRITE:
-        return immediate ? ERDMA_OP_WRITE_IMMEDIATE : ERDMA_OP_WRITE;
+        return ERDMA_OP_WRITE;
     case CHIME_WR_READ:
         return ERDMA_OP_READ;
     case CHIME_WR_FETCH_ADD:
@@ -142,7 +140,6 @@ CHIME_INLINE void erdma_commit(erdma_qp_t *qp, erdma_wqe_t *wqe, const chime_wr_
         qp->sends_through[erdma_next_offset(qp) / ERDMA_UNIT] = qp->base.sends_posted;
         header |= ERDMA_WQE_SIGNAL;
     }
-    header |= (wr->flags & CHIME_WR_SOLICITED) ? ERDMA_WQE_SOLICITED : 0;
     header |= (wr->flags & CHIME_WR_FENCE) ? ERDMA_WQE_FENCE : 0;
 
     qp->send_index += more_units + 1;
@@ -166,7 +163,7 @@ CHIME_INLINE void erdma_set_sink(erdma_wqe_t *wqe, uint64_t address, uint32_t ke
 /* Fills the start of a SEND or a WRITE, and returns its size. */
 CHIME_INLINE unsigned erdma_set_head(erdma_wqe_t *wqe, const chime_wr_t *wr, uint32_t length)
 {
-    wqe->immediate = (wr->flags & CHIME_WR_IMMEDIATE) ? htobe32(wr->immediate) : 0;
+    wqe->immediate = 0;
     wqe->length = length;
     if (wr->opcode == CHIME_WR_SEND) {
         return ERDMA_SEND_HEAD_SIZE;
@@ -310,9 +307,6 @@ CHIME_INLINE chime_cqe_kind_t erdma_poll(chime_cq_t *base, chime_cqe_t *cqe)
     }
 
     cqe->length = be32toh(entry->length);
-    cqe->immediate = entry->immediate;
-    cqe->has_immediate = entry->opcode == ERDMA_OP_RECEIVED_SEND_IMMEDIATE ||
-                         entry->opcode == ERDMA_OP_RECEIVED_WRITE_IMMEDIATE;
     return CHIME_CQE_RECEIVED;
 }
 

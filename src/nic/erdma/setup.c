@@ -105,7 +105,6 @@ static int erdma_open(chime_nic_t *base)
 
     base->caps.max_cq_entries = chime_pow2_down(base->caps.max_cq_entries);
     base->caps.max_sge = ERDMA_MAX_SGE; /* uverbs reports the receive limit, which is 1 */
-    base->caps.immediates = true;
     nic->free_direct_slots = direct_slots(nic);
     base->caps.push = nic->free_direct_slots != 0;
     return 0;
@@ -166,7 +165,7 @@ static void erdma_cq_destroy(chime_cq_t *cq)
     chime_pages_free(&erdma_cq(cq)->pages);
 }
 
-static bool erdma_cq_arm(chime_cq_t *base, bool solicited_only)
+static bool erdma_cq_arm(chime_cq_t *base)
 {
     erdma_cq_t *cq = erdma_cq(base);
     const erdma_cqe_t *ring = cq->pages.address;
@@ -174,7 +173,6 @@ static bool erdma_cq_arm(chime_cq_t *base, bool solicited_only)
 
     erdma_ring(cq->doorbell, cq->record,
                cq_doorbell_value(cq, cq->arm_count++, cq->event_count) | ERDMA_CQ_DOORBELL_ARM |
-                   chime_field(ERDMA_CQ_DOORBELL_SOLICITED, solicited_only) |
                    chime_field(ERDMA_CQ_DOORBELL_INDEX, consumed));
     /* The arming, before the look for an entry that came too early to raise an event. */
     chime_store_load_barrier();

@@ -24,9 +24,7 @@ enum {
     IRDMA_OP_WRITE = 0x00,
     IRDMA_OP_READ = 0x01,
     IRDMA_OP_SEND = 0x03,
-    IRDMA_OP_SEND_SOLICITED = 0x05,
     IRDMA_OP_NOP = 0x0c,
-    IRDMA_OP_WRITE_SOLICITED = 0x0d,
     IRDMA_OP_FETCH_ADD = 0x0f,
     IRDMA_OP_COMPARE_SWAP = 0x11,
 };
@@ -36,7 +34,6 @@ enum {
 #define IRDMA_WQE_INLINE         CHIME_BIT(57)
 #define IRDMA_WQE_PUSH           CHIME_BIT(56)
 #define IRDMA_WQE_INLINE_LENGTH  CHIME_BITS(55, 48)
-#define IRDMA_WQE_IMMEDIATE      CHIME_BIT(47)
 #define IRDMA_WQE_MORE_FRAGMENTS CHIME_BITS(41, 38)
 #define IRDMA_WQE_OPCODE         CHIME_BITS(37, 32)
 #define IRDMA_WQE_REMOTE_KEY     CHIME_BITS(31, 0)
@@ -60,7 +57,7 @@ typedef struct {
     union {
         irdma_fragment_t fragment;
         struct {
-            __le64 immediate; /* takes the place of a fragment */
+            __le64 immediate;
             char data[8];
         };
     };
@@ -113,8 +110,6 @@ CHIME_ASSERT_SIZE(irdma_cqe_t, 32);
 CHIME_ASSERT_OFFSET(irdma_cqe_t, cookie, 8);
 CHIME_ASSERT_OFFSET(irdma_cqe_t, status, 24);
 
-#define IRDMA_EXTENSION_IMMEDIATE CHIME_BIT(62)
-
 /* The second half of a wide CQE. Where CQEs are narrow, it takes the next slot. */
 typedef struct {
     __le32 immediate;
@@ -124,9 +119,8 @@ typedef struct {
 CHIME_ASSERT_SIZE(irdma_extension_t, 32);
 CHIME_ASSERT_OFFSET(irdma_extension_t, status, 24);
 
-#define IRDMA_ARM_SEQUENCE  CHIME_BITS(17, 16)
-#define IRDMA_ARM_SOLICITED CHIME_BIT(15)
-#define IRDMA_ARM_ANY       CHIME_BIT(14)
+#define IRDMA_ARM_SEQUENCE CHIME_BITS(17, 16)
+#define IRDMA_ARM_ANY      CHIME_BITS(15, 14) /* a bit for each class of completion */
 
 typedef struct {
     __le64 next_slot; /* that software will read */

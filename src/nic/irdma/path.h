@@ -241,8 +241,8 @@ CHIME_INLINE void irdma_consume_slot(irdma_cq_t *cq)
     }
 }
 
-/* Returns false if the device has yet to write the extension of the next CQE. */
-CHIME_INLINE bool irdma_take_extension(irdma_cq_t *cq, chime_cqe_t *cqe)
+/* A peer's immediate extends a CQE. Returns false if the device has yet to write that half. */
+CHIME_INLINE bool irdma_skip_extension(irdma_cq_t *cq)
 {
     const char *after = cq->next + sizeof(irdma_cqe_t);
     bool wraps = after == cq->end;
@@ -253,10 +253,6 @@ CHIME_INLINE bool irdma_take_extension(irdma_cq_t *cq, chime_cqe_t *cqe)
     if (!irdma_is_valid(status, wraps ? ~cq->valid : cq->valid)) {
         return false;
     }
-    /* The extension's valid bit, before its immediate. */
-    chime_from_device_barrier();
-    cqe->has_immediate = status & IRDMA_EXTENSION_IMMEDIATE;
-    cqe->immediate = extension->immediate;
     if (cq->slot_size == sizeof(irdma_cqe_t)) {
         irdma_consume_slot(cq);
     }
@@ -288,8 +284,7 @@ CHIME_INLINE chime_cqe_kind_t irdma_poll(chime_cq_t *base, chime_cqe_t *cqe)
         /* The valid bit, before the rest of the entry and the data that it announces. */
         chime_from_device_barrier();
 
-        cqe->has_immediate = false;
-        if (chime_unlikely(status & IRDMA_CQE_EXTENDED) && !irdma_take_extension(cq, cqe)) {
+        if (chime_unlikely(status & IRDMA_CQE_EXTENDED) && !irdma_skip_extension(cq)) {
             return CHIME_CQE_NONE;
         }
         irdma_consume_slot(cq);

@@ -14,7 +14,7 @@
  */
 #define WQE_QUANTA 4
 #define MAX_INLINE (IRDMA_FIRST_INLINE + (WQE_QUANTA - 1) * IRDMA_MORE_INLINE)
-static_assert((CHIME_MAX_SGE + 1) / 2 + 1 == WQE_QUANTA, "SGEs and an immediate fill a WQE");
+static_assert(CHIME_MAX_SGE / 2 + 1 == WQE_QUANTA, "the SGEs fill a WQE");
 
 typedef struct {
     chime_direct_t direct;
@@ -37,7 +37,7 @@ static bool is_known(const irdma_context_reply_t *context)
            context->max_inline >= MAX_INLINE && context->max_fragments >= CHIME_MAX_SGE;
 }
 
-/* A narrow CQE with an immediate takes two slots. */
+/* A narrow CQE takes two slots if it is extended, which is up to the peer. */
 static unsigned slots_per_cqe(const irdma_nic_t *nic)
 {
     return (nic->context.features & IRDMA_FEATURE_WIDE_CQES) ? 1 : 2;
@@ -190,12 +190,11 @@ static volatile void *doorbell_at(const irdma_nic_t *nic, size_t offset)
     return (char *)nic->doorbells.address + offset;
 }
 
-static bool irdma_cq_arm(chime_cq_t *base, bool solicited_only)
+static bool irdma_cq_arm(chime_cq_t *base)
 {
     irdma_cq_t *cq = irdma_cq(base);
 
-    cq->shadow->arm = chime_field(IRDMA_ARM_SEQUENCE, ++cq->arm_count) | IRDMA_ARM_SOLICITED |
-                      (solicited_only ? 0 : IRDMA_ARM_ANY);
+    cq->shadow->arm = chime_field(IRDMA_ARM_SEQUENCE, ++cq->arm_count) | IRDMA_ARM_ANY;
     /* The shadow, before the doorbell that sends the device to read it. */
     chime_to_device_barrier();
     chime_doorbell32(doorbell_at(irdma_nic(base->nic), IRDMA_ARM_DOORBELL_OFFSET), cq->number);

@@ -24,7 +24,7 @@ CHIME_INLINE unsigned irdma_inline_quanta(unsigned length)
 
 CHIME_INLINE unsigned irdma_fragment_count(const chime_wr_t *wr, unsigned sge_count)
 {
-    return sge_count + (irdma_is_atomic(wr) || (wr->flags & CHIME_WR_IMMEDIATE));
+    return sge_count + irdma_is_atomic(wr);
 }
 
 CHIME_INLINE unsigned irdma_gather_quanta(const chime_wr_t *wr, unsigned sge_count)
@@ -44,13 +44,11 @@ CHIME_INLINE uint32_t irdma_gather_length(const struct ibv_sge *sges, unsigned c
 
 CHIME_INLINE uint64_t irdma_opcode(const chime_wr_t *wr)
 {
-    bool solicited = wr->flags & CHIME_WR_SOLICITED;
-
     switch (wr->opcode) {
     case CHIME_WR_SEND:
-        return solicited ? IRDMA_OP_SEND_SOLICITED : IRDMA_OP_SEND;
+        return IRDMA_OP_SEND;
     case CHIME_WR_WRITE:
-        return solicited ? IRDMA_OP_WRITE_SOLICITED : IRDMA_OP_WRITE;
+        return IRDMA_OP_WRITE;
     case CHIME_WR_READ:
         return IRDMA_OP_READ;
     case CHIME_WR_FETCH_ADD:
@@ -70,10 +68,6 @@ CHIME_INLINE uint64_t irdma_build_head(irdma_wqe_t *wqe, uint64_t valid, const c
     } else {
         wqe->remote_address = wr->remote_address;
         header |= chime_field(IRDMA_WQE_REMOTE_KEY, wr->rkey);
-    }
-    if (wr->flags & CHIME_WR_IMMEDIATE) {
-        wqe->immediate = wr->immediate;
-        header |= IRDMA_WQE_IMMEDIATE;
     }
     header |= (wr->flags & CHIME_WR_SIGNAL) ? IRDMA_WQE_SIGNAL : 0;
     header |= (wr->flags & CHIME_WR_FENCE) ? IRDMA_WQE_READ_FENCE : 0;
@@ -153,10 +147,8 @@ CHIME_INLINE uint64_t irdma_build_gather(irdma_wqe_t *wqe, uint64_t valid, const
         return irdma_build_head(wqe, valid, wr) | chime_field(IRDMA_WQE_MORE_FRAGMENTS, more);
     }
 
-    if (!(wr->flags & CHIME_WR_IMMEDIATE)) {
-        wqe->fragment = irdma_fragment(valid, sges->addr, sges->length, sges->lkey);
-        ++sges;
-    }
+    wqe->fragment = irdma_fragment(valid, sges->addr, sges->length, sges->lkey);
+    ++sges;
     for (unsigned i = 0; i < more; ++i) {
         fragment[i] = irdma_fragment(valid, sges[i].addr, sges[i].length, sges[i].lkey);
     }

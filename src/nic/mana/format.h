@@ -26,21 +26,17 @@ CHIME_ASSERT_OFFSET(mana_sge_t, length, 12);
 #define MANA_DMA_MTU          CHIME_BITS(61, 48)
 #define MANA_DMA_CHECK_NUMBER CHIME_BIT(62) /* of a send: it takes a receive; of a READ's sink */
 
-#define MANA_RECV_HEAD_WORDS      2
-#define MANA_SEND_HEAD_WORDS      6
-#define MANA_LONG_SEND_HEAD_WORDS 7 /* stands for 6 and the place of one SGE */
+#define MANA_RECV_HEAD_WORDS 2
+#define MANA_SEND_HEAD_WORDS 6
 
 enum {
     MANA_OP_SEND = 2,
-    MANA_OP_SEND_IMMEDIATE = 3,
     MANA_OP_WRITE = 5,
-    MANA_OP_WRITE_IMMEDIATE = 6,
     MANA_OP_READ = 7,
 };
 
 #define MANA_SEND_FENCE     CHIME_BIT(5)
 #define MANA_SEND_SIGNAL    CHIME_BIT(6)
-#define MANA_SEND_SOLICITED CHIME_BIT(7)
 #define MANA_SEND_PSN_SHIFT 8
 
 #define MANA_SEQUENCE_NUMBER CHIME_BITS(23, 0) /* of a packet or of a message */
@@ -90,8 +86,6 @@ CHIME_ASSERT_OFFSET(mana_trailer_t, oldest, 8);
 
 enum {
     MANA_CQE_SEND = 3,
-    MANA_CQE_SEND_IMMEDIATE = 4,
-    MANA_CQE_WRITE_IMMEDIATE = 6,
     MANA_CQE_ACKNOWLEDGED = 7,
     MANA_CQE_ERROR = 34,
 };

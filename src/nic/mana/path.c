@@ -144,8 +144,7 @@ void chime_mana_cq_turn(mana_cq_t *cq)
     set_turn(cq);
 }
 
-/* The device cannot wait for solicited events alone. */
-bool chime_mana_cq_arm(chime_cq_t *base, bool solicited_only)
+bool chime_mana_cq_arm(chime_cq_t *base)
 {
     mana_cq_t *cq = mana_cq(base);
     uint32_t index = next_index(cq);

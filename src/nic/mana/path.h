@@ -11,7 +11,7 @@
 #include "nic/mana/format.h"
 #include "nic/qp_table.h"
 
-/* Five SGEs and an immediate make a WQE of 128 bytes. A sixth would double the send ring. */
+/* A WQE has room for one SGE more, so five make 128 bytes. A sixth would double the send ring. */
 #define MANA_MAX_SGE 5
 
 /* As many as the page for the sinks of READs holds, and as one doorbell can count. */
@@ -88,7 +88,7 @@ enum ibv_wc_status chime_mana_status(uint32_t error_code);
 
 void chime_mana_cq_turn(mana_cq_t *cq);
 void chime_mana_cq_overflowed(mana_cq_t *cq) CHIME_COLD;
-bool chime_mana_cq_arm(chime_cq_t *base, bool solicited_only);
+bool chime_mana_cq_arm(chime_cq_t *base);
 
 CHIME_INLINE mana_qp_t *mana_qp(chime_qp_t *qp)
 {
@@ -177,17 +177,15 @@ CHIME_INLINE void mana_recv_ring(chime_qp_t *base)
 
 CHIME_INLINE uint32_t mana_control(const chime_wr_t *wr)
 {
-    bool immediate = wr->flags & CHIME_WR_IMMEDIATE;
     uint32_t opcode = MANA_OP_READ;
 
     if (wr->opcode == CHIME_WR_SEND) {
-        opcode = immediate ? MANA_OP_SEND_IMMEDIATE : MANA_OP_SEND;
+        opcode = MANA_OP_SEND;
     } else if (wr->opcode == CHIME_WR_WRITE) {
-        opcode = immediate ? MANA_OP_WRITE_IMMEDIATE : MANA_OP_WRITE;
+        opcode = MANA_OP_WRITE;
     }
     return opcode | ((wr->flags & CHIME_WR_FENCE) ? MANA_SEND_FENCE : 0) |
-           ((wr->flags & CHIME_WR_SIGNAL) ? MANA_SEND_SIGNAL : 0) |
-           ((wr->flags & CHIME_WR_SOLICITED) ? MANA_SEND_SOLICITED : 0);
+           ((wr->flags & CHIME_WR_SIGNAL) ? MANA_SEND_SIGNAL : 0);
 }
 
 /* Takes `size` bytes of the ring and PSNs for `length`, and rings unless more are coming. */
@@ -229,8 +227,6 @@ CHIME_INLINE void mana_post_gather(chime_qp_t *base, const chime_wr_t *wr,
                                    const struct ibv_sge *sges, unsigned count)
 {
     mana_qp_t *qp = mana_qp(base);
-    bool immediate = wr->flags & CHIME_WR_IMMEDIATE;
-    bool long_head = immediate && wr->opcode == CHIME_WR_WRITE;
     uint32_t length = 0, start;
     unsigned slots = 0;
     mana_sge_t *last;
@@ -251,10 +247,6 @@ CHIME_INLINE void mana_post_gather(chime_qp_t *base, const chime_wr_t *wr,
         *last = (mana_sge_t){.address = 1};
         slots = 1;
     } else {
-        if (long_head) {
-            *last = (mana_sge_t){.address = wr->immediate};
-            slots = 1;
-        }
         for (unsigned i = 0; i < count; ++i) {
             last = mana_sge_slot(qp, start, slots++);
             *last = (mana_sge_t){sges[i].addr, sges[i].lkey, sges[i].length};
@@ -267,14 +259,13 @@ CHIME_INLINE void mana_post_gather(chime_qp_t *base, const chime_wr_t *wr,
 
     wqe = (mana_wqe_t *)mana_at(&qp->send, start);
     wqe->dma = qp->send_dma | chime_field(MANA_DMA_PADDING_SGES, slots % 2) |
-               chime_field(MANA_DMA_SGES, slots + slots % 2 - long_head) |
-               chime_field(MANA_DMA_HEAD_WORDS,
-                           long_head ? MANA_LONG_SEND_HEAD_WORDS : MANA_SEND_HEAD_WORDS) |
-               (wr->opcode == CHIME_WR_SEND || immediate ? MANA_DMA_CHECK_NUMBER : 0);
+               chime_field(MANA_DMA_SGES, slots + slots % 2) |
+               chime_field(MANA_DMA_HEAD_WORDS, MANA_SEND_HEAD_WORDS) |
+               (wr->opcode == CHIME_WR_SEND ? MANA_DMA_CHECK_NUMBER : 0);
     wqe->control = qp->next_psn | mana_control(wr);
     wqe->message_number = ++base->sends_posted & MANA_SEQUENCE_NUMBER;
     if (wr->opcode == CHIME_WR_SEND) {
-        wqe->send.immediate = immediate ? wr->immediate : 0;
+        wqe->send.immediate = 0;
         wqe->send.reserved = 0;
     } else {
         wqe->remote.address_high = wr->remote_address >> 32;
@@ -339,9 +330,6 @@ CHIME_INLINE chime_cqe_kind_t mana_poll(chime_cq_t *base, chime_cqe_t *cqe)
             /* Like the vendor's provider, believe only a CQE for the oldest receive. */
             qp->recv_done += sizeof(mana_rqe_t);
             cqe->length = entry->length;
-            cqe->immediate = entry->immediate;
-            cqe->has_immediate =
-                type == MANA_CQE_SEND_IMMEDIATE || type == MANA_CQE_WRITE_IMMEDIATE;
             return CHIME_CQE_RECEIVED;
         }
     }

@@ -15,18 +15,15 @@
 
 enum {
     QEDR_OP_SEND = 0,
-    QEDR_OP_SEND_IMMEDIATE = 1,
     QEDR_OP_WRITE = 3,
-    QEDR_OP_WRITE_IMMEDIATE = 4,
     QEDR_OP_READ = 5,
     QEDR_OP_COMPARE_SWAP = 6,
     QEDR_OP_FETCH_ADD = 7,
 };
 
-#define QEDR_WQE_SIGNAL    0x01
-#define QEDR_WQE_FENCE     0x02
-#define QEDR_WQE_SOLICITED 0x08
-#define QEDR_WQE_INLINE    0x10
+#define QEDR_WQE_SIGNAL 0x01
+#define QEDR_WQE_FENCE  0x02
+#define QEDR_WQE_INLINE 0x10
 
 typedef struct CHIME_PACKED {
     __le32 length;
@@ -93,7 +90,6 @@ CHIME_ASSERT_OFFSET(qedr_cqe_t, flags, 30);
 
 #define QEDR_CQE_TOGGLE    0x01 /* set on the first lap, then alternating */
 #define QEDR_CQE_RESPONDER 0x06 /* the type, which is 0 for a send */
-#define QEDR_CQE_IMMEDIATE 0x10
 
 /* All of a context's queues share one doorbell of each kind, so the value names the queue. */
 #define QEDR_DOORBELL_ICID  CHIME_BITS(15, 0)
@@ -102,10 +98,9 @@ CHIME_ASSERT_OFFSET(qedr_cqe_t, flags, 30);
 /* In the second doorbell that iWARP wants for receives, in place of a count. */
 #define QEDR_DOORBELL_IWARP_POSTED CHIME_BIT(17)
 
-#define QEDR_CQ_DOORBELL_ARM_SOLICITED CHIME_BIT(19)
-#define QEDR_CQ_DOORBELL_ARM           CHIME_BIT(20)
-#define QEDR_CQ_DOORBELL_SET           CHIME_BIT(24)
-#define QEDR_CQ_DOORBELL_CONSUMED      CHIME_BITS(63, 32)
+#define QEDR_CQ_DOORBELL_ARM      CHIME_BIT(20)
+#define QEDR_CQ_DOORBELL_SET      CHIME_BIT(24)
+#define QEDR_CQ_DOORBELL_CONSUMED CHIME_BITS(63, 32)
 
 /* A pushed WQE (DPM) starts with the send doorbell's value and these. */
 #define QEDR_DPM_WORDS       CHIME_BITS(37, 32) /* this one included */
@@ -113,10 +108,8 @@ CHIME_ASSERT_OFFSET(qedr_cqe_t, flags, 30);
 #define QEDR_DPM_OPCODE      CHIME_BITS(47, 40) /* InfiniBand's */
 #define QEDR_DPM_LENGTH      CHIME_BITS(58, 48)
 #define QEDR_DPM_ACK_REQUEST CHIME_BIT(60)
-#define QEDR_DPM_SOLICITED   CHIME_BIT(61)
 #define QEDR_DPM_SIGNAL      CHIME_BIT(62)
 
-/* Adding one gives the opcode with an immediate. */
 #define QEDR_DPM_OP_SEND_ONLY  0x04
 #define QEDR_DPM_OP_WRITE_ONLY 0x0a
 

@@ -155,13 +155,11 @@ CHIME_INLINE void qedr_announce(qedr_qp_t *qp, bool more)
 
 CHIME_INLINE uint8_t qedr_opcode(const chime_wr_t *wr)
 {
-    bool immediate = wr->flags & CHIME_WR_IMMEDIATE;
-
     switch (wr->opcode) {
     case CHIME_WR_SEND:
-        return immediate ? QEDR_OP_SEND_IMMEDIATE : QEDR_OP_SEND;
+        return QEDR_OP_SEND;
     case CHIME_WR_WRITE:
-        return immediate ? QEDR_OP_WRITE_IMMEDIATE : QEDR_OP_WRITE;
+        return QEDR_OP_WRITE;
     case CHIME_WR_READ:
         return QEDR_OP_READ;
     case CHIME_WR_FETCH_ADD:
@@ -176,14 +174,10 @@ CHIME_INLINE void qedr_set_head(qedr_qp_t *qp, qedr_wqe_t *wqe, const chime_wr_t
 {
     bool remote = wr->opcode != CHIME_WR_SEND;
 
-    if (wr->flags & CHIME_WR_IMMEDIATE) {
-        wqe->immediate = wr->immediate;
-    }
     wqe->length = length;
     wqe->opcode = qedr_opcode(wr);
     wqe->flags = flags | ((wr->flags & CHIME_WR_SIGNAL) ? QEDR_WQE_SIGNAL : 0) |
-                 ((wr->flags & CHIME_WR_FENCE) ? QEDR_WQE_FENCE : 0) |
-                 ((wr->flags & CHIME_WR_SOLICITED) ? QEDR_WQE_SOLICITED : 0);
+                 ((wr->flags & CHIME_WR_FENCE) ? QEDR_WQE_FENCE : 0);
     wqe->previous_units = qp->previous_units;
     wqe->remote_address = remote ? wr->remote_address : 0;
     wqe->rkey = remote ? wr->rkey : 0;
@@ -334,8 +328,6 @@ CHIME_INLINE chime_cqe_kind_t qedr_poll(chime_cq_t *base, chime_cqe_t *cqe)
     }
 
     cqe->length = entry->length;
-    cqe->immediate = entry->immediate;
-    cqe->has_immediate = entry->flags & QEDR_CQE_IMMEDIATE;
     return CHIME_CQE_RECEIVED;
 }
 

@@ -9,7 +9,7 @@
 
 typedef struct {
     uint64_t header;
-    uint64_t body[(sizeof(qedr_reth_t) + WORD + QEDR_MAX_INLINE) / WORD];
+    uint64_t body[(sizeof(qedr_reth_t) + QEDR_MAX_INLINE) / WORD];
 } burst_t;
 static_assert(sizeof(burst_t) >= WORD + (QEDR_HEAD_UNITS + QEDR_MAX_SGE) * QEDR_UNIT,
               "a burst holds a WQE of SGEs");
@@ -18,7 +18,6 @@ static_assert(sizeof(burst_t) >= WORD + (QEDR_HEAD_UNITS + QEDR_MAX_SGE) * QEDR_
 static void build_enhanced(const qedr_dpm_t *dpm, const qedr_wqe_t *wqe, burst_t *burst)
 {
     bool write = wqe->opcode >= QEDR_OP_WRITE;
-    bool immediate = wqe->opcode != (write ? QEDR_OP_WRITE : QEDR_OP_SEND);
     bool signal = wqe->flags & QEDR_WQE_SIGNAL;
     char *body = (char *)burst->body;
     size_t length = 0;
@@ -29,14 +28,6 @@ static void build_enhanced(const qedr_dpm_t *dpm, const qedr_wqe_t *wqe, burst_t
         memcpy(body, &reth, sizeof(reth));
         length = sizeof(reth);
     }
-    if (immediate) {
-        __be32 value = htobe32(wqe->immediate);
-
-        /* The data then ends in the middle of a word. */
-        chime_store64(body + length + chime_align_up(wqe->length, WORD), 0);
-        memcpy(body + length, &value, sizeof(value));
-        length += sizeof(value);
-    }
     for (size_t i = 0; i * WORD < wqe->length; ++i) {
         chime_store64(body + length + i * WORD, be64toh(wqe->data[i]));
     }
@@ -44,11 +35,9 @@ static void build_enhanced(const qedr_dpm_t *dpm, const qedr_wqe_t *wqe, burst_t
 
     burst->header =
         QEDR_DPM_ENHANCED | chime_field(QEDR_DPM_WORDS, 1 + chime_div_up(length, WORD)) |
-        chime_field(QEDR_DPM_OPCODE,
-                    (write ? QEDR_DPM_OP_WRITE_ONLY : QEDR_DPM_OP_SEND_ONLY) + immediate) |
+        chime_field(QEDR_DPM_OPCODE, write ? QEDR_DPM_OP_WRITE_ONLY : QEDR_DPM_OP_SEND_ONLY) |
         chime_field(QEDR_DPM_LENGTH, length) |
         chime_field(QEDR_DPM_ACK_REQUEST, dpm->always_ack || signal) |
-        chime_field(QEDR_DPM_SOLICITED, (wqe->flags & QEDR_WQE_SOLICITED) != 0) |
         chime_field(QEDR_DPM_SIGNAL, signal);
 }
 

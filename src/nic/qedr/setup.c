@@ -153,13 +153,11 @@ static int qedr_cq_create(chime_cq_t *base, chime_channel_t *channel, unsigned e
     return error;
 }
 
-static bool qedr_cq_arm(chime_cq_t *base, bool solicited_only)
+static bool qedr_cq_arm(chime_cq_t *base)
 {
     qedr_cq_t *cq = qedr_cq(base);
 
-    __atomic_store_n(&cq->arm_flag,
-                     solicited_only ? QEDR_CQ_DOORBELL_ARM_SOLICITED : QEDR_CQ_DOORBELL_ARM,
-                     __ATOMIC_RELAXED);
+    __atomic_store_n(&cq->arm_flag, QEDR_CQ_DOORBELL_ARM, __ATOMIC_RELAXED);
     chime_qedr_ring_cq(cq, cq->next);
     /* The arming, before the look for an entry that came too early to raise an event. */
     chime_store_load_barrier();

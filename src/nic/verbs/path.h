@@ -102,13 +102,11 @@ CHIME_INLINE void verbs_send_ring(chime_qp_t *base)
 
 CHIME_INLINE enum ibv_wr_opcode verbs_opcode(const chime_wr_t *wr)
 {
-    bool immediate = wr->flags & CHIME_WR_IMMEDIATE;
-
     switch (wr->opcode) {
     case CHIME_WR_SEND:
-        return immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+        return IBV_WR_SEND;
     case CHIME_WR_WRITE:
-        return immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+        return IBV_WR_RDMA_WRITE;
     case CHIME_WR_READ:
         return IBV_WR_RDMA_READ;
     case CHIME_WR_FETCH_ADD:
@@ -130,9 +128,7 @@ CHIME_INLINE void verbs_commit(verbs_qp_t *qp, const chime_wr_t *wr, unsigned sg
     out->num_sge = (int)sge_count;
     out->opcode = verbs_opcode(wr);
     out->send_flags = flags | ((wr->flags & CHIME_WR_SIGNAL) ? IBV_SEND_SIGNALED : 0) |
-                      ((wr->flags & CHIME_WR_SOLICITED) ? IBV_SEND_SOLICITED : 0) |
                       ((wr->flags & CHIME_WR_FENCE) ? IBV_SEND_FENCE : 0);
-    out->imm_data = (wr->flags & CHIME_WR_IMMEDIATE) ? htobe32(wr->immediate) : 0;
 
     if (wr->opcode == CHIME_WR_READ && chime_unlikely(qp->reads_lag)) {
         out->send_flags |= IBV_SEND_SIGNALED;
@@ -278,8 +274,6 @@ CHIME_INLINE chime_cqe_kind_t verbs_poll(chime_cq_t *base, chime_cqe_t *cqe)
         return CHIME_CQE_SENT;
     }
     cqe->length = wc->byte_len;
-    cqe->has_immediate = wc->wc_flags & IBV_WC_WITH_IMM;
-    cqe->immediate = be32toh(wc->imm_data);
     return CHIME_CQE_RECEIVED;
 }
 

@@ -192,10 +192,9 @@ static void verbs_cq_destroy(chime_cq_t *cq)
     free(verbs_cq(cq)->kept);
 }
 
-static bool verbs_cq_arm(chime_cq_t *cq, bool solicited_only)
+static bool verbs_cq_arm(chime_cq_t *cq)
 {
-    /* MANA cannot wait for solicited events alone, and its provider refuses to try. */
-    if (ibv_req_notify_cq(verbs_cq(cq)->verbs, solicited_only && !is_mana(cq->nic)) != 0) {
+    if (ibv_req_notify_cq(verbs_cq(cq)->verbs, 0) != 0) {
         return false;
     }
     verbs_poll_begin(cq);
