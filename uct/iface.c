@@ -68,7 +68,7 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
 
     attr->device_addr_len = sizeof(chime_device_address_t);
     attr->iface_addr_len = sizeof(chime_iface_address_t);
-    attr->overhead = nic->ops->driver == RDMA_DRIVER_UNKNOWN ? VERBS_OVERHEAD : DIRECT_OVERHEAD;
+    attr->overhead = chime_nic_is_direct(nic) ? DIRECT_OVERHEAD : VERBS_OVERHEAD;
     attr->latency.c = WIRE_LATENCY + (iface->far ? OTHER_SOCKET_LATENCY : 0);
     attr->bandwidth.shared = bandwidth_of(port, &chime_md(iface->base.md)->locality);
     attr->max_num_eps = SIZE_MAX;
@@ -265,7 +265,7 @@ static ucs_status_t announce(chime_iface_t *iface, const char *port_name,
     char route[160];
 
     snprintf(route, sizeof(route), "%s: %s back end %s, %s, address %s", port_name,
-             nic->ops->driver == RDMA_DRIVER_UNKNOWN ? "library" : "direct", nic->ops->name,
+             chime_nic_is_direct(nic) ? "direct" : "library", nic->ops->name,
              chime_protocol_name(nic->device.protocol),
              chime_sockaddr_name(&iface->link.port->address).text);
     ucs_info("chime on %s", route);

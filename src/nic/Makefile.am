@@ -8,6 +8,7 @@ libchime_nic_la_SOURCES = \
 	src/base/thread.h src/base/userfault.h \
 	src/rdma/address.c src/rdma/address.h src/rdma/cm.c src/rdma/cm.h \
 	src/rdma/device.c src/rdma/device.h src/rdma/locality.c src/rdma/locality.h \
+	src/rdma/quirks.c src/rdma/quirks.h \
 	src/rdma/route.c src/rdma/route.h src/rdma/sources.c src/rdma/sources.h \
 	src/rdma/uverbs.c src/rdma/uverbs.h \
 	src/nic/budget.c src/nic/budget.h \

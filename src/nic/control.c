@@ -28,7 +28,7 @@ static void *alloc_zeroed(size_t size)
 
 bool chime_device_has_native_transport(const chime_device_t *device)
 {
-    return device->driver == RDMA_DRIVER_MLX5 || device->driver == RDMA_DRIVER_EFA;
+    return device->quirks->has_native_transport;
 }
 
 static chime_nic_caps_t reported_caps(const chime_device_t *device)
@@ -48,9 +48,20 @@ static chime_nic_caps_t reported_caps(const chime_device_t *device)
     };
 }
 
+static const chime_nic_ops_t *direct_backend_of(const chime_device_t *device)
+{
+    for (size_t i = 0; i < CHIME_COUNT_OF(direct_backends); ++i) {
+        if (direct_backends[i]->driver == device->driver) {
+            return direct_backends[i];
+        }
+    }
+    return NULL;
+}
+
 static int open_backend(const chime_nic_ops_t *ops, const chime_device_t *device, chime_push_t push,
                         chime_nic_t **nic_p)
 {
+    const chime_nic_ops_t *direct = direct_backend_of(device);
     chime_nic_t *nic = alloc_zeroed(ops->nic_size);
     int error;
 
@@ -61,6 +72,9 @@ static int open_backend(const chime_nic_ops_t *ops, const chime_device_t *device
     nic->device = *device;
     nic->push = push;
     nic->caps = reported_caps(device);
+    if (direct != NULL && direct->correct_caps != NULL) {
+        direct->correct_caps(&nic->caps);
+    }
     ucs_list_head_init(&nic->qps);
     ucs_list_head_init(&nic->stopped_qps);
 
@@ -77,29 +91,27 @@ static int open_backend(const chime_nic_ops_t *ops, const chime_device_t *device
 static int open_direct(const chime_device_t *device, chime_push_t push, chime_reason_t *why_not,
                        chime_nic_t **nic_p)
 {
-    for (size_t i = 0; i < CHIME_COUNT_OF(direct_backends); ++i) {
-        const chime_nic_ops_t *ops = direct_backends[i];
-        int error;
+    const chime_nic_ops_t *ops = direct_backend_of(device);
+    int error;
 
-        if (ops->driver != device->driver) {
-            continue;
-        }
-        why_not->is_news = true;
-        if (ops->abi_version != device->abi_version) {
-            snprintf(why_not->text, sizeof(why_not->text),
-                     "its %s driver has ABI version %d, and chime knows version %d", ops->name,
-                     device->abi_version, ops->abi_version);
-            return EPROTONOSUPPORT;
-        }
-        error = open_backend(ops, device, push, nic_p);
-        if (error == EPROTONOSUPPORT) {
-            snprintf(why_not->text, sizeof(why_not->text),
-                     "chime does not know this %s hardware revision", ops->name);
-        }
-        return error;
+    if (ops == NULL) {
+        snprintf(why_not->text, sizeof(why_not->text),
+                 "chime has no direct back end for its driver");
+        return EPROTONOSUPPORT;
     }
-    snprintf(why_not->text, sizeof(why_not->text), "chime has no direct back end for its driver");
-    return EPROTONOSUPPORT;
+    why_not->is_news = true;
+    if (ops->abi_version != device->abi_version) {
+        snprintf(why_not->text, sizeof(why_not->text),
+                 "its %s driver has ABI version %d, and chime knows version %d", ops->name,
+                 device->abi_version, ops->abi_version);
+        return EPROTONOSUPPORT;
+    }
+    error = open_backend(ops, device, push, nic_p);
+    if (error == EPROTONOSUPPORT) {
+        snprintf(why_not->text, sizeof(why_not->text),
+                 "chime does not know this %s hardware revision", ops->name);
+    }
+    return error;
 }
 
 int chime_nic_open(const chime_device_t *device, chime_backend_t backend, chime_push_t push,

@@ -192,6 +192,9 @@ typedef struct {
     size_t cq_size;
     size_t qp_size;
 
+    /* Mends what the device reports, before any back end opens it, `verbs` too. May be NULL. */
+    void (*correct_caps)(chime_nic_caps_t *caps);
+
     /*
      * Gets a context and a PD, sets async_fd, and corrects the caps, which come filled from what
      * the device reports. EPROTONOSUPPORT says that the hardware revision is unknown.
@@ -239,6 +242,11 @@ struct chime_nic {
     void *ahs;                   /* a tsearch() tree, under the same lock */
     int ah_count;
 };
+
+CHIME_INLINE bool chime_nic_is_direct(const chime_nic_t *nic)
+{
+    return nic->ops->driver != RDMA_DRIVER_UNKNOWN;
+}
 
 struct chime_cq {
     /* The last answer of chime_cq_find_qp(). */

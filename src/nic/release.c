@@ -117,7 +117,7 @@ static bool hand_over(chime_nic_t *nic, const chime_mr_t *mr, bool remotely_writ
 
 void chime_mr_release(chime_nic_t *nic, const chime_mr_t *mr, bool remotely_writable)
 {
-    if (nic->device.driver != RDMA_DRIVER_QEDR || !hand_over(nic, mr, remotely_writable)) {
+    if (!nic->device.quirks->deregisters_slowly || !hand_over(nic, mr, remotely_writable)) {
         deregister(nic, mr);
     }
 }

@@ -8,14 +8,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define QEDR_MAX_PAGES (8192UL * 8192) /* in a region's two-level page list */
-
-/* qedr hides why it could not pin: as EFAULT for a region, and as EINVAL for a CQ. */
 static bool may_be_locked_memory(const chime_nic_t *nic, chime_resource_t resource, int error)
 {
     int disguise = resource == CHIME_RESOURCE_CQ ? EINVAL : EFAULT;
 
-    return error == ENOMEM || (nic->device.driver == RDMA_DRIVER_QEDR && error == disguise);
+    return error == ENOMEM || (nic->device.quirks->disguises_pin_failures && error == disguise);
 }
 
 bool chime_may_be_shortage(const chime_nic_t *nic, int error)
@@ -76,8 +73,8 @@ void chime_log_refusal(const chime_nic_t *nic, ucs_log_level_t level, chime_reso
     } else if (error == EFAULT) {
         snprintf(advice, sizeof(advice), "%s %s range is not mapped with the rights asked for.",
                  locked, locked[0] != '\0' ? "Or else the" : "The");
-    } else if (error == EINVAL && is_region && nic->device.driver == RDMA_DRIVER_QEDR &&
-               bytes <= QEDR_MAX_PAGES * chime_page_size()) {
+    } else if (error == EINVAL && is_region && nic->device.quirks->max_pages_per_tid != 0 &&
+               bytes <= nic->device.quirks->max_pages_per_tid * chime_page_size()) {
         snprintf(advice, sizeof(advice),
                  " The device is out of TIDs. It has %d, one for each region of all processes: %s.",
                  attr->max_mr, words[resource].remedy);

@@ -31,15 +31,14 @@ static int read_abi_version(const struct ibv_device *verbs_device)
 }
 
 /* Ethernet drivers give the nearest InfiniBand speed: a bit each for the lane's and the width. */
-double chime_port_speed(const struct ibv_port_attr *attr, unsigned driver)
+double chime_port_speed(const struct ibv_port_attr *attr, const chime_quirks_t *quirks)
 {
     static const double lane_gbits[] = {2.5, 5, 10, 10, 14, 25, 50, 100};
     static const unsigned lanes[] = {1, 4, 8, 12, 2};
     unsigned speed = __builtin_ctz(attr->active_speed | 0x100);
     unsigned width = __builtin_ctz(attr->active_width | 0x100);
     /* No NIC is that slow. Linux says so of a netdev that tells no speed, such as virtio-net. */
-    bool untold =
-        speed == 0 && width == 0 && driver != RDMA_DRIVER_RXE && driver != RDMA_DRIVER_SIW;
+    bool untold = speed == 0 && width == 0 && !quirks->means_lowest_speed;
 
     if (untold || speed >= CHIME_COUNT_OF(lane_gbits) || width >= CHIME_COUNT_OF(lanes)) {
         return 25e9 / 8;
@@ -51,7 +50,7 @@ double chime_port_speed(const struct ibv_port_attr *attr, unsigned driver)
  * MANA's ports after the first carry raw Ethernet alone. Before Linux 6.15 the first has no QP
  * for rdma_cm's own packets: listening succeeds there, and every connection fails.
  */
-static chime_port_state_t judge_mana_port(const struct ibv_port_attr *attr)
+static chime_port_state_t judge_connectability(const struct ibv_port_attr *attr)
 {
     if (attr->gid_tbl_len == 0) {
         return CHIME_PORT_NO_RC;
@@ -83,8 +82,8 @@ static bool find_sources(struct ibv_context *verbs, int gid_count, int family, c
     return port->sources.count != 0;
 }
 
-static chime_port_state_t query_port(struct ibv_context *verbs, unsigned driver, int family,
-                                     chime_port_t *port)
+static chime_port_state_t query_port(struct ibv_context *verbs, const chime_quirks_t *quirks,
+                                     int family, chime_port_t *port)
 {
     struct ibv_port_attr attr;
 
@@ -94,7 +93,7 @@ static chime_port_state_t query_port(struct ibv_context *verbs, unsigned driver,
     port->mtu = 128U << attr.active_mtu;
     port->path_mtu = MAX(attr.active_mtu, IBV_MTU_256);
     port->max_message = attr.max_msg_sz;
-    port->bytes_per_second = chime_port_speed(&attr, driver);
+    port->bytes_per_second = chime_port_speed(&attr, quirks);
 
     if (verbs->device->transport_type != IBV_TRANSPORT_IWARP) {
         if (verbs->device->transport_type != IBV_TRANSPORT_IB) {
@@ -104,8 +103,8 @@ static chime_port_state_t query_port(struct ibv_context *verbs, unsigned driver,
             return CHIME_PORT_NOT_ETHERNET;
         }
     }
-    if (driver == RDMA_DRIVER_MANA && judge_mana_port(&attr) != CHIME_PORT_USABLE) {
-        return judge_mana_port(&attr);
+    if (quirks->has_unconnectable_ports && judge_connectability(&attr) != CHIME_PORT_USABLE) {
+        return judge_connectability(&attr);
     }
     if (attr.state != IBV_PORT_ACTIVE) {
         return CHIME_PORT_DOWN;
@@ -121,6 +120,7 @@ int chime_device_query(struct ibv_device *verbs_device, int family, chime_device
 
     *device = (chime_device_t){
         .abi_version = read_abi_version(verbs_device),
+        .quirks = chime_quirks_of(RDMA_DRIVER_UNKNOWN),
         .protocol = verbs_device->transport_type == IBV_TRANSPORT_IWARP ? CHIME_PROTOCOL_IWARP
                                                                         : CHIME_PROTOCOL_ROCE,
     };
@@ -136,10 +136,11 @@ int chime_device_query(struct ibv_device *verbs_device, int family, chime_device
     error = ibv_query_device(verbs, &device->attr);
     if (error == 0) {
         device->driver = chime_uverbs_find_driver(verbs->cmd_fd);
+        device->quirks = chime_quirks_of(device->driver);
         device->port_count = MIN(device->attr.phys_port_cnt, CHIME_MAX_PORTS);
         for (unsigned i = 0; i < device->port_count; ++i) {
             device->ports[i].number = i + 1;
-            device->ports[i].state = query_port(verbs, device->driver, family, &device->ports[i]);
+            device->ports[i].state = query_port(verbs, device->quirks, family, &device->ports[i]);
         }
     }
     ibv_close_device(verbs);

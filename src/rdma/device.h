@@ -3,6 +3,7 @@
 #ifndef CHIME_RDMA_DEVICE_H
 #define CHIME_RDMA_DEVICE_H
 
+#include "rdma/quirks.h"
 #include "rdma/sources.h"
 
 #define CHIME_MAX_PORTS 4
@@ -37,8 +38,9 @@ typedef struct {
     char name[IBV_SYSFS_NAME_MAX];
     char uverbs_name[IBV_SYSFS_NAME_MAX];
     char sysfs_path[IBV_SYSFS_PATH_MAX];
-    unsigned driver; /* an rdma_driver_id */
-    int abi_version; /* of the driver's own part of the commands; -1 if unknown */
+    unsigned driver;              /* an rdma_driver_id */
+    int abi_version;              /* of the driver's own part of the commands; -1 if unknown */
+    const chime_quirks_t *quirks; /* never NULL */
     chime_protocol_t protocol;
     struct ibv_device_attr attr;
     unsigned port_count;
@@ -49,7 +51,7 @@ typedef struct {
 int chime_device_query(struct ibv_device *verbs_device, int family, chime_device_t *device);
 
 /* In bytes a second. */
-double chime_port_speed(const struct ibv_port_attr *attr, unsigned driver);
+double chime_port_speed(const struct ibv_port_attr *attr, const chime_quirks_t *quirks);
 
 /* Tries rdma_cm on each port that looks usable. Returns how many still are. */
 unsigned chime_device_try_ports(chime_device_t *device);

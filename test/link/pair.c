@@ -248,14 +248,15 @@ static void open_side(side_t *side, const side_config_t *config, uct_am_callback
     for (unsigned id = 0; id < CHIME_HANDLERS; ++id) {
         side->handlers[id] = (chime_handler_t){.callback = handler, .arg = side};
     }
-    side->nic = (chime_nic_t){.ops = &ops,
-                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .device.attr.max_mr = 1 << 20,
-                              .caps = {.max_sge = CHIME_MAX_SGE,
-                                       .max_send_depth = RING,
-                                       .max_recv_depth = RING,
-                                       .max_cq_entries = 2 * RING,
-                                       .max_message = 1 << 20}};
+    side->nic = (chime_nic_t){
+        .ops = &ops,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .device = {.quirks = chime_quirks_of(RDMA_DRIVER_UNKNOWN), .attr.max_mr = 1 << 20},
+        .caps = {.max_sge = CHIME_MAX_SGE,
+                 .max_send_depth = RING,
+                 .max_recv_depth = RING,
+                 .max_cq_entries = 2 * RING,
+                 .max_message = 1 << 20}};
     ucs_list_head_init(&side->nic.qps);
     ucs_list_head_init(&side->nic.stopped_qps);
     REQUIRE(chime_link_open(&side->link, &side->nic, &port,

@@ -336,6 +336,7 @@ void expect_verbs_only(const chime_device_t &device, const std::string &reason)
 
     ASSERT_EQ(chime_nic_open(&device, CHIME_BACKEND_AUTO, CHIME_PUSH_AUTO, &why_not, &nic), 0);
     EXPECT_STREQ(nic->ops->name, "verbs");
+    EXPECT_FALSE(chime_nic_is_direct(nic));
     EXPECT_NE(std::string(why_not.text).find(reason), std::string::npos) << why_not.text;
     chime_nic_close(nic);
 }
@@ -345,6 +346,7 @@ TEST(NicChoice, GoesDirectOnAKnownDevice)
     BackendPair pair(CHIME_BACKEND_AUTO);
 
     EXPECT_EQ(pair.nic->ops->driver, soft_device().driver);
+    EXPECT_TRUE(chime_nic_is_direct(pair.nic));
 }
 
 TEST(NicChoice, FallsBackOnAnUnknownAbiVersion)
@@ -360,6 +362,7 @@ TEST(NicChoice, FallsBackOnAnUnknownDriver)
     chime_device_t device = soft_device();
 
     device.driver = RDMA_DRIVER_HNS;
+    device.quirks = chime_quirks_of(device.driver);
     expect_verbs_only(device, "no direct back end");
 }
 

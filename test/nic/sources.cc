@@ -231,7 +231,7 @@ TEST(PortSpeed, IsTheLinksUnlessItsNetdevTellsNone)
 
         attr.active_speed = speed;
         attr.active_width = width;
-        return chime_port_speed(&attr, driver) * 8 / 1e9;
+        return chime_port_speed(&attr, chime_quirks_of(driver)) * 8 / 1e9;
     };
 
     EXPECT_EQ(gigabits(32, 2, RDMA_DRIVER_IRDMA), 100);

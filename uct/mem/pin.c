@@ -196,7 +196,7 @@ int chime_pin_invalidate(chime_pinner_t *pinner, chime_pin_t *pin)
     int error;
 
     /* siw cannot shift a region, and draws its keys at random. */
-    if (nic->device.driver != RDMA_DRIVER_SIW) {
+    if (!nic->device.quirks->ignores_iova) {
         /* Waits for the registrations under way: one of them could get this key. */
         pthread_rwlock_wrlock(&pinner->floor_lock);
         pinner->floor = MAX(pinner->floor, (uintptr_t)pin->address + pin->shift + pin->length);

@@ -217,7 +217,7 @@ static void rejected(chime_cm_t *cm, chime_dial_t *dial, const struct rdma_cm_ev
     if (handshake.magic != CHIME_HANDSHAKE_MAGIC) {
         /* erdma's driver has this one status for every call that the peer's kernel ends. */
         if (chime_cm_nobody_listens(event) ||
-            (cm->link->nic->device.driver == RDMA_DRIVER_ERDMA && event->status == -ECONNRESET)) {
+            (cm->link->nic->device.quirks->resets_every_failed_connect && event->status == -ECONNRESET)) {
             refused(cm, dial);
         } else {
             chime_call_retry(cm, dial, "its kernel rejected the call");

@@ -84,6 +84,11 @@ static uint32_t direct_slots(const erdma_nic_t *nic)
     }
 }
 
+static void erdma_correct_caps(chime_nic_caps_t *caps)
+{
+    caps->max_sge = ERDMA_MAX_SGE; /* uverbs reports the receive limit, which is 1 */
+}
+
 static int erdma_open(chime_nic_t *base)
 {
     erdma_nic_t *nic = erdma_nic(base);
@@ -104,7 +109,6 @@ static int erdma_open(chime_nic_t *base)
     }
 
     base->caps.max_cq_entries = chime_pow2_down(base->caps.max_cq_entries);
-    base->caps.max_sge = ERDMA_MAX_SGE; /* uverbs reports the receive limit, which is 1 */
     nic->free_direct_slots = direct_slots(nic);
     base->caps.push = nic->free_direct_slots != 0;
     return 0;
@@ -297,6 +301,7 @@ const chime_nic_ops_t chime_erdma_ops = {
     .nic_size = sizeof(erdma_nic_t),
     .cq_size = sizeof(erdma_cq_t),
     .qp_size = sizeof(erdma_qp_t),
+    .correct_caps = erdma_correct_caps,
     .open = erdma_open,
     .close = erdma_close,
     .next_async_event = chime_direct_next_async_event,

@@ -75,9 +75,6 @@ typedef struct {
 
 extern const chime_nic_ops_t chime_mana_ops;
 
-/* The limits that the driver does not report. They bind the `verbs` back end too. */
-void chime_mana_limit_caps(chime_nic_caps_t *caps);
-
 /* Asks for a CQE once the peer has acknowledged that PSN. */
 void chime_mana_ask(mana_qp_t *qp, uint32_t shifted_psn);
 

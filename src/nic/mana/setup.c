@@ -16,7 +16,7 @@ static mana_nic_t *mana_nic(chime_nic_t *nic)
     return (mana_nic_t *)nic;
 }
 
-void chime_mana_limit_caps(chime_nic_caps_t *caps)
+static void mana_correct_caps(chime_nic_caps_t *caps)
 {
     caps->max_sge = MIN(caps->max_sge, MANA_MAX_SGE);
     caps->max_send_depth = MIN(caps->max_send_depth, MANA_MAX_DEPTH);
@@ -41,7 +41,6 @@ static int mana_open(chime_nic_t *base)
         return error;
     }
 
-    chime_mana_limit_caps(&base->caps);
     base->caps.max_cq_entries = chime_pow2_down(base->caps.max_cq_entries);
     return 0;
 }
@@ -214,6 +213,7 @@ const chime_nic_ops_t chime_mana_ops = {
     .nic_size = sizeof(mana_nic_t),
     .cq_size = sizeof(mana_cq_t),
     .qp_size = sizeof(mana_qp_t),
+    .correct_caps = mana_correct_caps,
     .open = mana_open,
     .close = mana_close,
     .next_async_event = chime_direct_next_async_event,

@@ -3,8 +3,6 @@
 #include "nic/verbs/path.h"
 
 #include "base/bits.h"
-#include "nic/erdma/format.h"
-#include "nic/mana/path.h"
 #include "nic/report.h"
 
 #include <dlfcn.h>
@@ -35,23 +33,17 @@ static int last_error(void)
     return errno != 0 ? errno : ENOMEM;
 }
 
-static bool is_mana(const chime_nic_t *nic)
-{
-    return nic->device.driver == RDMA_DRIVER_MANA;
-}
-
-/*
- * Until rdma-core 61, MANA's provider sends a list's first SGE in place of each of the others.
- * The release can be told only by its functions, and 62 is the next to have a new one.
- */
+/* A release can be told only by its functions: 62 is the first sound one to have a new one. */
 static bool provider_corrupts_data(const chime_nic_t *nic)
 {
-    return is_mana(nic) && dlsym(RTLD_DEFAULT, "ibv_query_port_speed") == NULL;
+    return nic->device.quirks->old_provider_repeats_first_sge &&
+           dlsym(RTLD_DEFAULT, "ibv_query_port_speed") == NULL;
 }
 
 static int verbs_open(chime_nic_t *base)
 {
     verbs_nic_t *nic = verbs_nic(base);
+    const chime_quirks_t *quirks = base->device.quirks;
 
     if (provider_corrupts_data(base)) {
         ucs_error("%s: the verbs back end needs rdma-core 62 or later on MANA", base->device.name);
@@ -74,22 +66,9 @@ static int verbs_open(chime_nic_t *base)
 
     /* Providers add spare entries to a CQ, or double it, and then check the limit. */
     base->caps.max_cq_entries = chime_pow2_down(base->caps.max_cq_entries) / 2;
-    nic->max_inline = VERBS_MAX_INLINE;
-
-    /* uverbs reports the lesser of the limits for sending and receiving. */
-    if (base->device.driver == RDMA_DRIVER_ERDMA) {
-        base->caps.max_sge = ERDMA_MAX_SGE;
-    }
-
-    /* MANA's provider grants any inline size and sends none. */
-    if (is_mana(base)) {
-        nic->max_inline = 0;
-        chime_mana_limit_caps(&base->caps);
-        /* It also finds a CQE's QP among all of the context's, and purges none of a dead one's. */
-        base->numbers_span_cqs = true;
-    }
-    /* On siw, two ends deadlock if each has a WQE that is fenced, or past the READ depth. */
-    if (base->device.driver == RDMA_DRIVER_SIW) {
+    nic->max_inline = quirks->provider_ignores_inline ? 0 : VERBS_MAX_INLINE;
+    base->numbers_span_cqs = quirks->provider_numbers_span_cqs;
+    if (quirks->waits_block_answers) {
         base->caps.waits_block_answers = true;
         base->caps.max_send_depth = MIN(base->caps.max_send_depth, base->caps.max_reads_out);
     }
@@ -230,8 +209,8 @@ static int verbs_qp_create(chime_qp_t *base, const chime_qp_attr_t *attr)
     }
     __atomic_store_n(&nic->max_inline, max_inline, __ATOMIC_RELAXED);
 
-    qp->reads_lag = nic->base.device.driver == RDMA_DRIVER_SIW;
-    qp->gather_flags = qp->reads_lag ? IBV_SEND_SIGNALED : 0;
+    qp->reads_lag = nic->base.device.quirks->reads_lag;
+    qp->gather_flags = nic->base.device.quirks->lends_unsignalled_pages ? IBV_SEND_SIGNALED : 0;
     base->max_inline = max_inline;
     base->number = qp->verbs->qp_num;
     base->keys[base->key_count++] = base->number;
@@ -259,7 +238,7 @@ static void verbs_qp_stop(chime_qp_t *qp)
     verbs_cq_t *cq = verbs_cq(qp->cq);
 
     pthread_spin_lock(&cq->destroy_lock);
-    if (qp->cq->nic->device.driver == RDMA_DRIVER_QEDR) {
+    if (qp->cq->nic->device.quirks->provider_follows_stale_cqes) {
         chime_verbs_drain(verbs_qp(qp));
     }
     chime_log_leftover(qp->cq->nic, "QP", ibv_destroy_qp(verbs_qp(qp)->verbs));

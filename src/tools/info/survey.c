@@ -115,7 +115,7 @@ static void open_device(const survey_t *survey, struct ibv_device *verbs, survey
     } else {
         surveyed->state = DEVICE_OPENED;
         surveyed->backend = nic->ops->name;
-        surveyed->is_direct = nic->ops->driver != RDMA_DRIVER_UNKNOWN;
+        surveyed->is_direct = chime_nic_is_direct(nic);
         surveyed->caps = nic->caps;
         chime_nic_close(nic);
     }
@@ -215,7 +215,7 @@ static void add_hidden_devices(survey_t *survey, const char *wanted)
         return;
     }
     while ((entry = readdir(folder)) != NULL) {
-        chime_device_t device = {0};
+        chime_device_t device = {.quirks = chime_quirks_of(RDMA_DRIVER_UNKNOWN)};
 
         snprintf(device.name, sizeof(device.name), "%.63s", entry->d_name);
         snprintf(device.sysfs_path, sizeof(device.sysfs_path), "%.191s/%s", devices, device.name);
