@@ -15,8 +15,8 @@ unsigned chime_progress_indirect(chime_link_t *link)
 static bool arm(chime_link_t *link, chime_link_cq_t *link_cq)
 {
     if (!link_cq->armed) {
-        link_cq->armed = true;
-        link_cq->empty_polls = link->nic->ops->cq_arm(link_cq->cq) ? 1 : 0;
+        link_cq->armed = link->nic->ops->cq_arm(link_cq->cq);
+        link_cq->empty_polls = link_cq->armed ? 1 : 0;
     }
     return link_cq->empty_polls != 0;
 }

@@ -15,7 +15,7 @@ libchime_nic_la_SOURCES = \
 	src/nic/control.c src/nic/control.h src/nic/direct.c src/nic/direct.h src/nic/nic.h \
 	src/nic/qp_table.c src/nic/qp_table.h src/nic/release.c src/nic/release.h \
 	src/nic/report.c src/nic/report.h src/nic/reader.c src/nic/reader.h src/nic/table.h \
-	src/nic/verbs/drain.c src/nic/verbs/path.h src/nic/verbs/setup.c
+	src/nic/verbs/path.h src/nic/verbs/setup.c src/nic/verbs/stop.c
 
 libchime_nic_la_SOURCES += \
 	src/nic/erdma/abi.h src/nic/erdma/format.h src/nic/erdma/path.c src/nic/erdma/path.h \

@@ -187,7 +187,9 @@ void chime_nic_handle_events(chime_nic_t *nic)
         case IBV_EVENT_QP_REQ_ERR:
         case IBV_EVENT_QP_ACCESS_ERR:
             qp = event.object;
-            qp->on_fault(qp, event.type);
+            if (!qp->stopping) {
+                qp->on_fault(qp, event.type);
+            }
             break;
         case IBV_EVENT_CQ_ERR:
         case IBV_EVENT_PORT_ERR:
@@ -361,13 +363,18 @@ void chime_qp_stop(chime_qp_t *qp)
 {
     chime_nic_t *nic = qp->cq->nic;
 
-    /* The kernel drops the unread events of a QP that is destroyed. */
     pthread_mutex_lock(&nic->lock);
+    qp->stopping = true;
     ucs_list_del(&qp->in_nic);
     if (nic->numbers_span_cqs) {
         ucs_list_add_tail(&nic->stopped_qps, &qp->in_nic);
     }
+    pthread_mutex_unlock(&nic->lock);
+
     nic->ops->qp_stop(qp);
+
+    /* The kernel has dropped the QP's unread events. This waits for one that was read before. */
+    pthread_mutex_lock(&nic->lock);
     pthread_mutex_unlock(&nic->lock);
 }
 

@@ -215,13 +215,20 @@ typedef struct {
     /* Has room for a completion of each of `entries` WQEs and receives. */
     int (*cq_create)(chime_cq_t *cq, chime_channel_t *channel, unsigned entries);
     void (*cq_destroy)(chime_cq_t *cq);
-    /* Asks for one event. Returns false if completions may be waiting that will raise none. */
+    /*
+     * Asks for one event. Returns false if completions may be waiting that will raise none. A poll
+     * need not find them while a QP is being stopped, so the caller sleeps only after a true.
+     */
     bool (*cq_arm)(chime_cq_t *cq);
 
     /* Sets number, keys and max_inline. */
     int (*qp_create)(chime_qp_t *qp, const chime_qp_attr_t *attr);
     int (*qp_modify)(chime_qp_t *qp, const struct ibv_qp_attr *attr, int mask);
-    /* Destroys the device's QP. Its completions may still be polled, and ring no doorbell of it. */
+    /*
+     * Destroys the device's QP. Its completions may still be polled, and ring no doorbell of it.
+     * No poll waits for it. One may find NONE meanwhile, but not ahead of any completion of a QP
+     * that is stopped already.
+     */
     void (*qp_stop)(chime_qp_t *qp);
     void (*qp_free)(chime_qp_t *qp);
 } chime_nic_ops_t;
@@ -233,7 +240,7 @@ struct chime_nic {
     chime_nic_caps_t caps;
     int async_fd;
 
-    pthread_mutex_t lock; /* keeps a QP from going while its event is handled */
+    pthread_mutex_t lock; /* keeps a QP from being freed while its event is handled */
     ucs_list_link_t qps;
 
     /* Set by a back end if a CQE left in one CQ would be taken for a new QP's on another. */
@@ -278,6 +285,7 @@ struct chime_qp {
 
     /* Called on any thread when the device reports the QP, its CQ or its port as lost. */
     void (*on_fault)(chime_qp_t *qp, enum ibv_event_type type);
+    bool stopping; /* under the NIC's lock: on_fault is called no more */
     ucs_list_link_t in_nic;
     ucs_list_link_t in_arrivals;
 };

@@ -39,6 +39,8 @@ typedef struct {
     bool provider_numbers_span_cqs;
     /* The provider's poll follows a CQE's pointer to its QP, even to one that it has freed. */
     bool provider_follows_stale_cqes;
+    /* The provider's poll touches no QP, or it purges a QP's CQEs under its own lock of the CQ. */
+    bool provider_destroys_beside_polls;
 } chime_quirks_t;
 
 /* Of any rdma_driver_id. Never NULL. */

@@ -60,6 +60,12 @@ CHIME_SOFT_NIC_API bool chime_soft_nic_counter(const char *device, const char *n
 /* Copies the observer. NULL removes it. */
 CHIME_SOFT_NIC_API void chime_soft_nic_observe(const struct chime_soft_nic_observer *observer);
 
+/*
+ * Makes destroying a QP take as long as `wait` does, which is called first, on the destroying
+ * thread, while the NIC goes on working. NULL removes it.
+ */
+CHIME_SOFT_NIC_API void chime_soft_nic_delay_qp_destroy(void (*wait)(void *arg), void *arg);
+
 /* Lists the rings and doorbell records of a QP or of one of its CQs. Returns how many it wrote. */
 CHIME_SOFT_NIC_API size_t chime_soft_nic_memory(uint32_t qp_number, enum chime_soft_nic_queue queue,
                                                 struct chime_soft_nic_area *list, size_t room);

@@ -3,9 +3,11 @@
 #include "traffic.h"
 
 #include <algorithm>
+#include <future>
 #include <gtest/gtest.h>
 #include <map>
 #include <set>
+#include <thread>
 
 namespace
 {
@@ -29,6 +31,47 @@ Request read_of(const Pair &pair, size_t offset, uint32_t length)
     request.wr.rkey = pair.regions[RECEIVER].mr.rkey;
     return request;
 }
+
+/* Stops a QP on another thread, which stays in the system call until finish(). */
+class SlowStop
+{
+public:
+    explicit SlowStop(chime_qp_t *qp)
+    {
+        chime_soft_nic_delay_qp_destroy([](void *self) { static_cast<SlowStop *>(self)->wait(); },
+                                        this);
+        thread = std::thread(chime_qp_stop, qp);
+        EXPECT_EQ(entered.get_future().wait_for(LIMIT), std::future_status::ready);
+    }
+
+    ~SlowStop()
+    {
+        finish();
+    }
+
+    void finish()
+    {
+        if (thread.joinable()) {
+            released.set_value();
+            thread.join();
+            chime_soft_nic_delay_qp_destroy(nullptr, nullptr);
+            EXPECT_FALSE(timed_out) << "the polling thread waited for the system call";
+        }
+    }
+
+private:
+    static constexpr std::chrono::seconds LIMIT{10};
+
+    void wait()
+    {
+        entered.set_value();
+        timed_out = released.get_future().wait_for(LIMIT) != std::future_status::ready;
+    }
+
+    std::promise<void> entered, released;
+    std::thread thread;
+    bool timed_out = false;
+};
 
 class Backend : public testing::TestWithParam<chime_backend_t>
 {
@@ -109,6 +152,40 @@ protected:
         pair.send({request});
         wait_for_failure(SENDER);
         EXPECT_EQ(pair.qps[SENDER]->sends_done, 0U);
+    }
+
+    Connection::Qp end_of(chime_qp_t *qp)
+    {
+        return {qp->number, [this, qp](const ibv_qp_attr &attr, int mask) {
+                    return pair.nic->ops->qp_modify(qp, &attr, mask);
+                }};
+    }
+
+    /* Two more QPs of the receiver's CQ, whose connection has ended with receives posted. */
+    std::vector<chime_qp_t *> used_qps()
+    {
+        std::vector<chime_qp_t *> qps = {pair.open_qp(pair.cqs[RECEIVER]),
+                                         pair.open_qp(pair.cqs[RECEIVER])};
+        Connection connection(end_of(qps[0]), end_of(qps[1]));
+
+        for (chime_qp_t *qp : qps) {
+            pair.path->post_recv(qp, pair.regions[RECEIVER].bytes, 64,
+                                 pair.regions[RECEIVER].mr.lkey);
+            pair.path->recv_ring(qp);
+        }
+        return qps;
+    }
+
+    /* Polls once, and counts the messages for the pair's own receiver. */
+    size_t poll_messages()
+    {
+        size_t count = 0;
+
+        for (const Completion &completion : pair.poll(RECEIVER)) {
+            count +=
+                completion.kind == CHIME_CQE_RECEIVED && completion.cqe.qp == pair.qps[RECEIVER];
+        }
+        return count;
     }
 
     BackendPair pair;
@@ -227,11 +304,6 @@ TEST_P(Backend, NeverGivesANewQpTheCompletionsOfAnOldOne)
 TEST_P(Backend, LosesNoCompletionAroundTheEndOfAnotherQp)
 {
     chime_qp_t *others[] = {pair.open_qp(pair.cqs[SENDER]), pair.open_qp(pair.cqs[RECEIVER])};
-    auto end_of = [this](chime_qp_t *qp) {
-        return Connection::Qp{qp->number, [this, qp](const ibv_qp_attr &attr, int mask) {
-                                  return pair.nic->ops->qp_modify(qp, &attr, mask);
-                              }};
-    };
     size_t received = 0;
 
     {
@@ -254,17 +326,121 @@ TEST_P(Backend, LosesNoCompletionAroundTheEndOfAnotherQp)
     chime_qp_free(others[1]);
 }
 
+TEST_P(Backend, PollsWhileAnotherQpIsDestroyed)
+{
+    /* These providers may free a QP under a poll, whatever the CQ holds. */
+    bool may_hold_up =
+        GetParam() == CHIME_BACKEND_VERBS &&
+        (soft_device().driver == RDMA_DRIVER_ERDMA || soft_device().driver == RDMA_DRIVER_MANA);
+    std::vector<chime_qp_t *> others = used_qps();
+
+    post_receives(others.size());
+    for (chime_qp_t *other : others) {
+        SlowStop stop(other);
+
+        send_and_deliver(CHIME_WR_SIGNAL);
+        size_t received = poll_messages();
+        if (received == 0) {
+            EXPECT_TRUE(may_hold_up);
+            EXPECT_FALSE(pair.arm(RECEIVER));
+        }
+        stop.finish();
+        EXPECT_EQ(received + poll_messages(), 1U);
+        chime_qp_free(other);
+    }
+    EXPECT_TRUE(pair.arm(RECEIVER));
+}
+
+TEST_P(Backend, FindsTheCqEmptyAfterOneStopDuringTheNext)
+{
+    std::vector<chime_qp_t *> others = used_qps();
+
+    post_receives(40);
+    {
+        SlowStop first(others[0]);
+
+        for (int i = 0; i < 40; ++i) {
+            send_and_deliver(CHIME_WR_SIGNAL);
+        }
+    }
+    SlowStop second(others[1]);
+
+    EXPECT_EQ(poll_messages(), 40U);
+    chime_qp_free(others[0]);
+    second.finish();
+    EXPECT_EQ(poll_messages(), 0U);
+    chime_qp_free(others[1]);
+}
+
+TEST_P(Backend, WakesForACompletionThatComesDuringAStop)
+{
+    chime_qp_t *idle = pair.open_qp(pair.cqs[RECEIVER]);
+
+    post_receives(1);
+    ASSERT_TRUE(pair.arm(RECEIVER));
+    {
+        SlowStop stop(idle);
+
+        send_and_deliver(CHIME_WR_SIGNAL);
+        wait_for_event(RECEIVER);
+    }
+    EXPECT_FALSE(pair.arm(RECEIVER));
+    EXPECT_EQ(poll_messages(), 1U);
+    chime_qp_free(idle);
+}
+
+TEST_P(Backend, HandlesEventsWhileAQpIsDestroyed)
+{
+    chime_qp_t *other = pair.open_qp(pair.cqs[RECEIVER]);
+    {
+        SlowStop stop(other);
+
+        chime_soft_nic_announce(IBV_EVENT_PORT_ERR);
+        chime_nic_handle_events(pair.nic);
+    }
+    EXPECT_EQ(pair.faulted, (std::vector<chime_qp_t *>{pair.qps[SENDER], pair.qps[RECEIVER]}));
+    pair.poll(RECEIVER);
+    chime_qp_free(other);
+}
+
+TEST_P(Backend, LosesNoCompletionWhileQpsAreStopped)
+{
+    std::vector<chime_qp_t *> others;
+    size_t sent = 0, received = 0;
+
+    for (int i = 0; i < 8; ++i) {
+        for (chime_qp_t *qp : used_qps()) {
+            others.push_back(qp);
+        }
+    }
+    /* Two threads, so that stops also meet each other. */
+    auto stop_half = [&](size_t first) {
+        for (size_t i = first; i < others.size(); i += 2) {
+            chime_qp_stop(others[i]);
+        }
+    };
+    std::future<void> stops[] = {std::async(std::launch::async, stop_half, 0),
+                                 std::async(std::launch::async, stop_half, 1)};
+
+    for (std::future<void> &stop : stops) {
+        do {
+            post_receives(1);
+            send_and_deliver(CHIME_WR_SIGNAL);
+            ++sent;
+            wait_until("the message", [&] { return (received += poll_messages()) >= sent; });
+        } while (stop.wait_for(std::chrono::seconds(0)) != std::future_status::ready);
+    }
+    EXPECT_EQ(received + poll_messages(), sent);
+    EXPECT_EQ(counter("violations"), 0U);
+    std::for_each(others.begin(), others.end(), chime_qp_free);
+}
+
 TEST_P(Backend, TellsTheQpsOfOneCqApart)
 {
     std::vector<std::unique_ptr<Connection>> connections;
     std::map<chime_qp_t *, uint32_t> awaited; /* the length that each receiver is sent */
     std::vector<chime_qp_t *> senders;
     ibv_sge buffer = pair.regions[RECEIVER].sge(0, 64);
-    auto end_of = [this](chime_qp_t *qp) {
-        return Connection::Qp{qp->number, [this, qp](const ibv_qp_attr &attr, int mask) {
-                                  return pair.nic->ops->qp_modify(qp, &attr, mask);
-                              }};
-    };
 
     for (uint32_t length = 1; length <= 6; ++length) {
         chime_qp_t *receiver = pair.open_qp(pair.cqs[SENDER]);

@@ -48,17 +48,22 @@ typedef struct {
     chime_cq_t base;
     struct ibv_cq *verbs;
 
-    /* Some providers free a QP under a thread that is polling one of its completions. */
-    pthread_spinlock_t destroy_lock;
+    /* Held around the provider's calls on the CQ, and never while a QP is flushed or destroyed. */
+    pthread_spinlock_t lock;
 
-    /* Under that lock: what chime_verbs_drain() has fetched. */
+    /* Under that lock. */
+    unsigned barred;     /* only the thread that stops a QP may poll the provider */
+    unsigned kept_count; /* what it has fetched for the polling thread */
+    unsigned kept_first;
+    unsigned kept_room;
     struct ibv_wc *kept;
-    unsigned kept_next, kept_end;
 
     const struct ibv_wc *next;
     const struct ibv_wc *end;
     bool may_have_more;
     struct ibv_wc fetched[VERBS_BATCH];
+
+    pthread_mutex_t stop_lock; /* lets one thread at a time bar the CQ */
 } verbs_cq_t;
 
 extern const chime_nic_ops_t chime_verbs_ops;
@@ -66,8 +71,9 @@ extern const chime_datagram_ops_t chime_verbs_datagram_ops;
 
 struct ibv_pd *chime_verbs_pd(chime_nic_t *nic);
 
-/* Both under the CQ's destroy_lock. The second fills cq->fetched, and returns with how many. */
-void chime_verbs_drain(verbs_qp_t *qp);
+void chime_verbs_qp_stop(chime_qp_t *base);
+
+/* Under the lock of a CQ that is barred or has kept some. Returns how many are in cq->fetched. */
 int chime_verbs_take_kept(verbs_cq_t *cq);
 
 /* The provider refused a post, which it does only to a QP that has failed. */
@@ -209,10 +215,38 @@ CHIME_INLINE void verbs_poll_begin(chime_cq_t *cq)
     verbs_cq(cq)->may_have_more = true;
 }
 
+CHIME_INLINE void verbs_lock(verbs_cq_t *cq)
+{
+    while (chime_unlikely(pthread_spin_trylock(&cq->lock) != 0)) {
+        sched_yield();
+    }
+}
+
+CHIME_INLINE void verbs_unlock(verbs_cq_t *cq)
+{
+    pthread_spin_unlock(&cq->lock);
+}
+
+/* Under the CQ's lock, once the last batch is used up. Returns whether there is another. */
+CHIME_INLINE bool verbs_refill(verbs_cq_t *cq)
+{
+    int count = chime_unlikely((cq->barred | cq->kept_count) != 0)
+                    ? chime_verbs_take_kept(cq)
+                    : ibv_poll_cq(cq->verbs, VERBS_BATCH, cq->fetched);
+
+    if (count <= 0) {
+        return false;
+    }
+    cq->may_have_more = count == VERBS_BATCH;
+    cq->next = cq->fetched;
+    cq->end = cq->fetched + count;
+    return true;
+}
+
 /* Returns whether a completion is at hand. */
 CHIME_INLINE bool verbs_fetch(verbs_cq_t *cq)
 {
-    int count;
+    bool found;
 
     if (cq->next != cq->end) {
         return true;
@@ -221,19 +255,10 @@ CHIME_INLINE bool verbs_fetch(verbs_cq_t *cq)
         return false;
     }
 
-    while (chime_unlikely(pthread_spin_trylock(&cq->destroy_lock) != 0)) {
-        sched_yield();
-    }
-    count = chime_unlikely(cq->kept_end != 0) ? chime_verbs_take_kept(cq)
-                                              : ibv_poll_cq(cq->verbs, VERBS_BATCH, cq->fetched);
-    pthread_spin_unlock(&cq->destroy_lock);
-    if (count <= 0) {
-        return false;
-    }
-    cq->may_have_more = count == VERBS_BATCH;
-    cq->next = cq->fetched;
-    cq->end = cq->fetched + count;
-    return true;
+    verbs_lock(cq);
+    found = verbs_refill(cq);
+    verbs_unlock(cq);
+    return found;
 }
 
 /* A READ's completion vouches for all before it. Any other waits for the READs in flight. */

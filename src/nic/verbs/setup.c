@@ -156,28 +156,41 @@ static int verbs_cq_create(chime_cq_t *base, chime_channel_t *channel, unsigned 
 {
     verbs_cq_t *cq = verbs_cq(base);
 
+    cq->kept_room = entries + VERBS_BATCH;
+    cq->kept = reallocarray(NULL, cq->kept_room, sizeof(*cq->kept));
+    if (cq->kept == NULL) {
+        return ENOMEM;
+    }
     cq->verbs = ibv_create_cq(verbs_nic(base->nic)->context, (int)entries, base, channel->verbs, 0);
     if (cq->verbs == NULL) {
-        return last_error();
+        int error = last_error();
+
+        free(cq->kept);
+        return error;
     }
-    pthread_spin_init(&cq->destroy_lock, PTHREAD_PROCESS_PRIVATE);
+    pthread_spin_init(&cq->lock, PTHREAD_PROCESS_PRIVATE);
+    pthread_mutex_init(&cq->stop_lock, NULL);
     return 0;
 }
 
 static void verbs_cq_destroy(chime_cq_t *cq)
 {
     chime_log_leftover(cq->nic, "CQ", ibv_destroy_cq(verbs_cq(cq)->verbs));
-    pthread_spin_destroy(&verbs_cq(cq)->destroy_lock);
+    pthread_mutex_destroy(&verbs_cq(cq)->stop_lock);
+    pthread_spin_destroy(&verbs_cq(cq)->lock);
     free(verbs_cq(cq)->kept);
 }
 
-static bool verbs_cq_arm(chime_cq_t *cq)
+static bool verbs_cq_arm(chime_cq_t *base)
 {
-    if (ibv_req_notify_cq(verbs_cq(cq)->verbs, 0) != 0) {
-        return false;
-    }
-    verbs_poll_begin(cq);
-    return !verbs_fetch(verbs_cq(cq));
+    verbs_cq_t *cq = verbs_cq(base);
+    bool quiet;
+
+    verbs_lock(cq);
+    quiet = ibv_req_notify_cq(cq->verbs, 0) == 0 && !cq->barred && cq->next == cq->end &&
+            !verbs_refill(cq);
+    verbs_unlock(cq);
+    return quiet;
 }
 
 static int verbs_qp_create(chime_qp_t *base, const chime_qp_attr_t *attr)
@@ -233,18 +246,6 @@ static int verbs_qp_modify(chime_qp_t *qp, const struct ibv_qp_attr *attr, int m
     return error;
 }
 
-static void verbs_qp_stop(chime_qp_t *qp)
-{
-    verbs_cq_t *cq = verbs_cq(qp->cq);
-
-    pthread_spin_lock(&cq->destroy_lock);
-    if (qp->cq->nic->device.quirks->provider_follows_stale_cqes) {
-        chime_verbs_drain(verbs_qp(qp));
-    }
-    chime_log_leftover(qp->cq->nic, "QP", ibv_destroy_qp(verbs_qp(qp)->verbs));
-    pthread_spin_unlock(&cq->destroy_lock);
-}
-
 static void verbs_qp_free(chime_qp_t *qp)
 {
 }
@@ -277,6 +278,6 @@ const chime_nic_ops_t chime_verbs_ops = {
     .cq_arm = verbs_cq_arm,
     .qp_create = verbs_qp_create,
     .qp_modify = verbs_qp_modify,
-    .qp_stop = verbs_qp_stop,
+    .qp_stop = chime_verbs_qp_stop,
     .qp_free = verbs_qp_free,
 };

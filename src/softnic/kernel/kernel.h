@@ -57,6 +57,10 @@ struct soft_kernel {
     uint64_t commands, connects, pinned;
     void *shared_pages; /* a tsearch tree */
     struct chime_soft_nic_observer observer;
+    struct soft_delay {
+        void (*wait)(void *arg);
+        void *arg;
+    } qp_destroy_delay;
     LIST_HEAD(, soft_mapping) mappings;
     struct soft_mapping *recent[64];
     struct soft_table cm_ids;

@@ -197,6 +197,13 @@ void chime_soft_nic_observe(const struct chime_soft_nic_observer *observer)
     soft_leave();
 }
 
+void chime_soft_nic_delay_qp_destroy(void (*wait)(void *arg), void *arg)
+{
+    soft_enter();
+    soft_kernel.qp_destroy_delay = (struct soft_delay){wait, arg};
+    soft_leave();
+}
+
 void chime_soft_nic_renumber(void)
 {
     soft_enter();

@@ -274,8 +274,15 @@ int soft_destroy_qp(const struct soft_call *call)
 {
     const struct ib_uverbs_destroy_qp *request = call->request;
     struct ib_uverbs_destroy_qp_resp *reply = call->reply;
-    struct soft_qp *qp = find_qp(call, request->qp_handle);
+    struct soft_delay delay = soft_kernel.qp_destroy_delay;
+    struct soft_qp *qp;
 
+    if (delay.wait != NULL) {
+        soft_leave();
+        delay.wait(delay.arg);
+        soft_enter();
+    }
+    qp = find_qp(call, request->qp_handle);
     if (qp == NULL) {
         return EINVAL;
     }
