@@ -18,6 +18,9 @@ PKG_PROG_PKG_CONFIG
 AS_CASE([$host_cpu], [x86_64|aarch64], [],
         [AC_MSG_ERROR([chime has memory barriers for x86-64 and aarch64 only, not for $host_cpu])])
 
+AC_ARG_ENABLE([debug], [AS_HELP_STRING([--enable-debug], [check chime's invariants as it runs])])
+AS_IF([test "$enable_debug" = yes], [CPPFLAGS="$CPPFLAGS -DCHIME_DEBUG"])
+
 AC_ARG_WITH([ucx],
     [AS_HELP_STRING([--with-ucx=DIR], [build for the UCX installed under DIR])],
     [AS_IF([test ! -f "$withval/include/uct/api/uct.h"],

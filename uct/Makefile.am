@@ -12,7 +12,7 @@ libuct_chime_la_SOURCES = \
 	uct/address.c uct/auxiliary.c uct/auxiliary.h uct/bounce.c uct/bounce.h uct/component.c \
 	uct/data_path.c uct/ep.c uct/ep.h uct/iface.c uct/iface.h uct/md.c uct/md.h uct/number.c \
 	uct/number.h uct/operations.h uct/pending.c uct/report.c uct/report.h uct/settings.c \
-	uct/settings.h
+	uct/settings.h uct/trace.c uct/trace.h
 
 libuct_chime_la_SOURCES += \
 	uct/mem/cache.c uct/mem/cache.h uct/mem/hooks.c uct/mem/hooks.h uct/mem/mappings.c \

@@ -1,29 +1,25 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "auxiliary.h"
 
-#include "link/peer.h"
-#include "link/rc/order.h"
-
 #include <stdlib.h>
-#include <ucs/debug/log_def.h>
 
 static void on_fence_passed(uct_completion_t *fence)
 {
-    /* Progress resumes the waiters of the connection that has completed it. */
+    /* Progress resumes the waiters of the peer that has completed it. */
 }
 
 static void set_fence(chime_ep_t *ep)
 {
     ep->fence_is_new = true;
-    ep->conn = &chime_no_conn;
+    chime_user_block(&ep->user);
 }
 
 void chime_auxiliary_fence(chime_ep_t *host)
 {
     set_fence(host);
-    set_fence(host->annex);
-    if (host->annex->peer != NULL && host->annex->peer->conn != NULL) {
-        chime_order_fence(host->annex->peer->conn);
+    set_fence(host->auxiliary);
+    if (host->auxiliary->user.peer != NULL) {
+        chime_peer_fence(host->auxiliary->user.peer);
     }
 }
 
@@ -45,70 +41,57 @@ ucs_status_t chime_auxiliary_pass_fence(chime_ep_t *ep)
 
 static bool create(chime_ep_t *host)
 {
-    chime_ep_t *annex = malloc(sizeof(*annex));
+    chime_ep_t *auxiliary = malloc(sizeof(*auxiliary));
 
-    if (annex == NULL) {
+    if (auxiliary == NULL) {
         return false;
     }
-    *annex = (chime_ep_t){.super = host->super, .host = host};
-    /* An endpoint with no annex keeps no record of its fences. */
-    set_fence(annex);
-    ucs_list_add_tail(&chime_ep_iface(host)->annexes, &annex->in_iface);
-    host->annex = annex;
+    *auxiliary = (chime_ep_t){.super = host->super, .host = host};
+    /* An endpoint with no auxiliary one keeps no record of its fences. */
+    set_fence(auxiliary);
+    ucs_list_add_tail(&chime_ep_iface(host)->auxiliaries, &auxiliary->in_iface);
+    host->auxiliary = auxiliary;
     return true;
 }
 
 ucs_status_t chime_auxiliary_enter(chime_ep_t **ep_p)
 {
-    chime_ep_t *host = *ep_p, *annex;
+    chime_ep_t *host = *ep_p, *auxiliary;
     ucs_status_t status = chime_ep_admit(host);
 
     if (status != UCS_OK) {
         return status;
     }
-    if (host->annex == NULL && !create(host)) {
+    if (host->auxiliary == NULL && !create(host)) {
         return UCS_ERR_NO_MEMORY;
     }
-    annex = host->annex;
-    if (annex->status != UCS_OK) {
-        return UCS_OK;
+    auxiliary = host->auxiliary;
+    if (auxiliary->user.peer == NULL &&
+        !chime_user_join_auxiliary(&auxiliary->user, host->user.peer)) {
+        return UCS_ERR_NO_MEMORY;
     }
-    if (annex->peer == NULL) {
-        annex->peer = chime_peer_open_private(&chime_ep_iface(host)->link, host->peer);
-        if (annex->peer == NULL) {
-            return UCS_ERR_NO_MEMORY;
-        }
-        ucs_list_add_tail(&annex->peer->users, &annex->in_users);
-    }
-    *ep_p = annex;
+    *ep_p = auxiliary;
     return UCS_OK;
 }
 
-void chime_auxiliary_destroy(chime_ep_t *annex)
+void chime_auxiliary_destroy(chime_ep_t *auxiliary)
 {
-    chime_peer_t *peer = annex->peer;
-
-    if (peer != NULL) {
-        chime_ep_abandon(annex);
-        chime_peer_close_private(peer);
+    if (auxiliary->user.peer != NULL) {
+        chime_ep_abandon(auxiliary);
     }
-    ucs_list_del(&annex->in_iface);
-    free(annex);
+    ucs_list_del(&auxiliary->in_iface);
+    free(auxiliary);
 }
 
-bool chime_auxiliary_lose(chime_ep_t *annex, const chime_failure_t *failure)
+bool chime_auxiliary_lose(chime_ep_t *auxiliary, const chime_failure_t *failure)
 {
-    chime_ep_t *host = annex->host;
+    chime_ep_t *host = auxiliary->host;
 
-    if (failure->no_qp) {
-        ucs_diag("%s: an endpoint's rendezvous transfers use the connection that it shares: %s",
-                 chime_ep_iface(host)->link.nic->device.name, failure->why);
-        annex->status = failure->status;
-    }
-    if (host->status != UCS_OK || !(failure->no_qp || failure->harmless)) {
+    /* One that could not connect would try again for ever. */
+    if (host->status != UCS_OK || !failure->harmless || failure->is_gone) {
         return true;
     }
-    /* If the peer has gone, the shared connection says so. */
+    /* If the interface has gone, the shared peer or the next call says so. */
     chime_pending_restart(host);
     return false;
 }
@@ -116,18 +99,18 @@ bool chime_auxiliary_lose(chime_ep_t *annex, const chime_failure_t *failure)
 ucs_status_t chime_auxiliary_flush(chime_ep_t *host, uct_completion_t *completion)
 {
     /* What can be refused comes first, before the completion is given to either. */
-    const ucs_status_t of_annex = chime_ep_flush_posted(host->annex, NULL);
+    const ucs_status_t of_auxiliary = chime_ep_flush_posted(host->auxiliary, NULL);
     ucs_status_t of_host, status;
 
-    if (UCS_STATUS_IS_ERR(of_annex)) {
-        return of_annex;
+    if (UCS_STATUS_IS_ERR(of_auxiliary)) {
+        return of_auxiliary;
     }
     of_host = chime_ep_flush_posted(host, completion);
-    if (of_annex == UCS_OK || UCS_STATUS_IS_ERR(of_host)) {
+    if (of_auxiliary == UCS_OK || UCS_STATUS_IS_ERR(of_host)) {
         return of_host;
     }
 
-    status = chime_ep_flush_posted(host->annex, completion);
+    status = chime_ep_flush_posted(host->auxiliary, completion);
     if (of_host == UCS_OK || completion == NULL) {
         return status;
     }

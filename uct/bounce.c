@@ -2,7 +2,6 @@
 #include "bounce.h"
 
 #include "auxiliary.h"
-#include "link/rc/rma.h"
 
 #include <stdlib.h>
 
@@ -39,10 +38,10 @@ static ucs_status_t post_piece(chime_ep_t *ep, bounce_t *bounce, void *bytes, un
         return status;
     }
     if (bounce->wr.opcode == CHIME_WR_WRITE) {
-        return chime_write_short(nic, ep->conn, bounce->wr, bytes, length);
+        return chime_user_write_short(nic, &ep->user, bounce->wr, bytes, length);
     }
-    status = chime_rma_fetch(nic, ep->conn, bounce->wr, length, copy_in, bytes,
-                             (chime_finish_t){ep, &bounce->pieces});
+    status =
+        chime_user_rma_fetch(nic, &ep->user, bounce->wr, length, copy_in, bytes, &bounce->pieces);
     bounce->pieces.count += status == UCS_INPROGRESS;
     return status == UCS_INPROGRESS ? UCS_OK : status;
 }
@@ -108,7 +107,7 @@ ucs_status_t chime_bounce_advance(chime_ep_t *ep)
     ep->bounce = NULL;
     status = post_pieces(ep, bounce);
     ep->bounce = bounce;
-    ep->conn = &chime_no_conn;
+    chime_user_block(&ep->user);
     return status;
 }
 

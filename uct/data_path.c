@@ -3,6 +3,7 @@
 #include "operations.h"
 
 #include "link/progress.h"
+#include "link/trace.h"
 #include "nic/table.h"
 
 #include <ucs/debug/log_def.h>
@@ -74,9 +75,8 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
     {                                                                                              \
         const chime_wr_t wr = chime_remote(CHIME_WR_WRITE, address, rkey);                         \
                                                                                                    \
-        if (length == sizeof(uint64_t) &&                                                          \
-            chime_write_plain(&chime_##nic##_path, chime_ep(ep)->conn, &wr, buffer,                \
-                              sizeof(uint64_t))) {                                                 \
+        if (length == sizeof(uint64_t) && chime_put_short_plain(&chime_##nic##_path, chime_ep(ep), \
+                                                                &wr, buffer, sizeof(uint64_t))) {  \
             return UCS_OK;                                                                         \
         }                                                                                          \
         return nic##_put_short_any(ep, buffer, length, address, rkey);                             \
@@ -148,9 +148,10 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
     }
 
 CHIME_FOR_EACH_NIC(DEFINE_DATA_PATH)
+DEFINE_DATA_PATH(traced)
 
 #define SET_DATA_PATH(nic)                                                                         \
-    if (backend == &chime_##nic##_ops) {                                                           \
+    {                                                                                              \
         ops->ep_am_short = nic##_am_short;                                                         \
         ops->ep_am_short_iov = nic##_am_short_iov;                                                 \
         ops->ep_am_bcopy = nic##_am_bcopy;                                                         \
@@ -166,7 +167,15 @@ CHIME_FOR_EACH_NIC(DEFINE_DATA_PATH)
         ops->iface_progress = nic##_progress;                                                      \
     }
 
-void chime_iface_set_data_path(uct_iface_ops_t *ops, const chime_nic_ops_t *backend)
+#define SET_IF_CHOSEN(nic)                                                                         \
+    if (backend == &chime_##nic##_ops)                                                             \
+    SET_DATA_PATH(nic)
+
+void chime_iface_set_data_path(uct_iface_ops_t *ops, const chime_nic_ops_t *backend, bool is_traced)
 {
-    CHIME_FOR_EACH_NIC(SET_DATA_PATH)
+    if (is_traced) {
+        SET_DATA_PATH(traced)
+        return;
+    }
+    CHIME_FOR_EACH_NIC(SET_IF_CHOSEN)
 }

@@ -3,14 +3,19 @@
 
 #include "auxiliary.h"
 #include "bounce.h"
-#include "link/peer.h"
-#include "link/rc/order.h"
 
 #include <stdlib.h>
 #include <ucs/debug/log_def.h>
 
-static chime_qp_t no_qp;
-chime_conn_t chime_no_conn = {.qp = &no_qp};
+static void connect_now(chime_ep_t *ep)
+{
+    CHIME_INSIDE(chime_ep_link(ep));
+
+    if (chime_ep_admit(ep) == UCS_OK) {
+        chime_peer_connect(ep->user.peer);
+        chime_link_await(chime_ep_link(ep), ep->user.peer);
+    }
+}
 
 ucs_status_t chime_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
 {
@@ -43,53 +48,37 @@ ucs_status_t chime_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
     }
     *ep = (chime_ep_t){
         .super.iface = params->iface,
-        .conn = &chime_no_conn,
         .iface_address = *(const chime_iface_address_t *)params->iface_addr,
         .path = (params->field_mask & UCT_EP_PARAM_FIELD_PATH_INDEX) ? params->path_index : 0,
     };
     ucs_list_add_tail(&iface->eps, &ep->in_iface);
-    if (!iface->lazy && chime_ep_unblock(ep) == UCS_ERR_NO_RESOURCE) {
-        chime_peer_await(&iface->link, ep->peer);
+    chime_user_block(&ep->user);
+    if (!iface->lazy) {
+        connect_now(ep);
     }
     *ep_p = &ep->super;
     return UCS_OK;
 }
 
-/* The connection that may hold the endpoint's operations, or NULL. */
-static chime_conn_t *conn_in_use(const chime_ep_t *ep)
-{
-    return ep->peer != NULL ? ep->peer->conn : NULL;
-}
-
-static bool is_quiet(const chime_ep_t *ep)
-{
-    return ep->peer != NULL && ep->peer->quiet != NULL;
-}
-
 static void leave_peer(chime_ep_t *ep)
 {
     chime_pending_stop_waiting(ep);
-    ucs_list_del(&ep->in_users);
-    ep->peer = NULL;
-    ep->conn = &chime_no_conn;
+    chime_user_leave(&ep->user);
 }
 
 void chime_ep_abandon(chime_ep_t *ep)
 {
-    chime_peer_t *peer = ep->peer;
+    chime_peer_t *peer = ep->user.peer;
 
     leave_peer(ep);
-    if (peer->quiet != NULL) {
-        chime_quiet_disown(peer, ep);
-    } else if (peer->conn != NULL) {
-        chime_order_disown(peer->conn, ep);
-    }
+    chime_peer_disown(peer, &ep->user);
 }
 
 void chime_ep_destroy(uct_ep_h tl_ep)
 {
     chime_ep_t *ep = chime_ep(tl_ep);
     chime_iface_t *iface = chime_ep_iface(ep);
+    CHIME_INSIDE(&iface->link);
 
     if (ep->first_pending != NULL) {
         ucs_warn("chime endpoint %p is destroyed with pending requests", ep);
@@ -97,11 +86,11 @@ void chime_ep_destroy(uct_ep_h tl_ep)
     ep->status = UCS_ERR_CANCELED;
     chime_bounce_end(ep, UCS_ERR_CANCELED);
     chime_pending_stop_waiting(ep);
-    if (ep->peer != NULL) {
+    if (ep->user.peer != NULL) {
         chime_ep_abandon(ep);
     }
-    if (ep->annex != NULL) {
-        chime_auxiliary_destroy(ep->annex);
+    if (ep->auxiliary != NULL) {
+        chime_auxiliary_destroy(ep->auxiliary);
     }
     if (iface->resuming == ep) {
         iface->resuming = NULL;
@@ -117,110 +106,79 @@ static bool is_behind_pending(const chime_ep_t *ep)
 
 ucs_status_t chime_ep_admit(chime_ep_t *ep)
 {
-    chime_iface_t *iface = chime_ep_iface(ep);
-
     if (ep->status != UCS_OK) {
         return ep->status;
     }
-    if (ep->peer == NULL) {
-        ep->peer = chime_peer_get(&iface->link, &ep->iface_address, ep->path, iface->lazy);
-        if (ep->peer == NULL) {
-            return UCS_ERR_NO_MEMORY;
-        }
-        ucs_list_add_tail(&ep->peer->users, &ep->in_users);
+    if (ep->user.peer == NULL &&
+        !chime_user_join(&ep->user, chime_ep_link(ep), &ep->iface_address, ep->path)) {
+        return UCS_ERR_NO_MEMORY;
     }
     return is_behind_pending(ep) ? UCS_ERR_NO_RESOURCE : UCS_OK;
 }
 
-static ucs_status_t unblock(chime_ep_t *ep, bool for_message)
-{
-    ucs_status_t status = chime_ep_admit(ep);
-    chime_conn_t *conn;
-
-    if (status != UCS_OK ||
-        (chime_ep_is_fenced(ep) && (status = chime_auxiliary_pass_fence(ep)) != UCS_OK)) {
-        return status;
-    }
-    if (is_quiet(ep) && (status = chime_quiet_admit(ep->peer, for_message)) != UCS_OK) {
-        return status;
-    }
-    conn = ep->peer->conn;
-    if (conn == NULL || conn->state != CHIME_CONN_OPEN) {
-        return UCS_ERR_NO_RESOURCE;
-    }
-    ep->conn = conn;
-    return UCS_OK;
-}
-
 ucs_status_t chime_ep_unblock(chime_ep_t *ep)
 {
-    return unblock(ep, false);
-}
+    ucs_status_t status = chime_ep_admit(ep);
 
-ucs_status_t chime_ep_unblock_message(chime_ep_t *ep)
-{
-    return unblock(ep, true);
-}
-
-bool chime_ep_connects_early(const chime_ep_t *ep)
-{
-    return !chime_ep_iface(ep)->lazy && ep->peer != NULL &&
-           (ep->peer->conn == NULL || ep->peer->conn->state == CHIME_CONN_GREETING);
+    if (status == UCS_OK && chime_ep_is_fenced(ep)) {
+        status = chime_auxiliary_pass_fence(ep);
+    }
+    if (status == UCS_OK) {
+        chime_user_unblock(&ep->user);
+    }
+    return status;
 }
 
 ucs_status_t chime_ep_flush_posted(chime_ep_t *ep, uct_completion_t *completion)
 {
-    chime_conn_t *conn = conn_in_use(ep);
-
-    if (is_quiet(ep)) {
-        return chime_quiet_flush(ep->peer, (chime_finish_t){ep, completion});
-    }
-    return conn == NULL ? UCS_OK : chime_order_flush(conn, (chime_finish_t){ep, completion});
+    return ep->user.peer == NULL
+               ? UCS_OK
+               : chime_peer_flush(ep->user.peer, (chime_finish_t){&ep->user, completion});
 }
 
-/* Others share the connection, so it goes on, and canceled work ends when the device says. */
+/* Others share the peer, so it goes on, and canceled work ends when the device says. */
 static void cancel(chime_ep_t *ep)
 {
     ep->status = ep->status != UCS_OK ? ep->status : UCS_ERR_CANCELED;
-    ep->conn = &chime_no_conn;
+    chime_user_block(&ep->user);
     ep->told = false;
     chime_bounce_end(ep, UCS_ERR_CANCELED);
     if (ep->first_pending == NULL) {
         chime_pending_stop_waiting(ep);
     }
-    if (is_quiet(ep)) {
-        chime_quiet_cancel(ep->peer, ep);
-    } else if (conn_in_use(ep) != NULL) {
-        chime_order_cancel(conn_in_use(ep), ep);
+    if (ep->user.peer != NULL) {
+        chime_peer_cancel(ep->user.peer, &ep->user);
     }
 }
 
 ucs_status_t chime_ep_flush(uct_ep_h tl_ep, unsigned flags, uct_completion_t *completion)
 {
     chime_ep_t *ep = chime_ep(tl_ep);
+    CHIME_INSIDE(chime_ep_link(ep));
 
     if (flags & UCT_FLUSH_FLAG_CANCEL) {
         cancel(ep);
-        if (ep->annex != NULL) {
-            cancel(ep->annex);
+        if (ep->auxiliary != NULL) {
+            cancel(ep->auxiliary);
         }
     } else if (ep->flush_status != UCS_OK) {
         return ep->flush_status;
-    } else if (is_behind_pending(ep) || chime_ep_connects_early(ep)) {
+    } else if (is_behind_pending(ep)) {
         return UCS_ERR_NO_RESOURCE;
     }
-    return ep->annex != NULL ? chime_auxiliary_flush(ep, completion)
-                             : chime_ep_flush_posted(ep, completion);
+    return ep->auxiliary != NULL ? chime_auxiliary_flush(ep, completion)
+                                 : chime_ep_flush_posted(ep, completion);
 }
 
 ucs_status_t chime_ep_fence(uct_ep_h tl_ep, unsigned flags)
 {
     chime_ep_t *ep = chime_ep(tl_ep);
+    CHIME_INSIDE(chime_ep_link(ep));
 
-    if (conn_in_use(ep) != NULL) {
-        chime_order_fence(conn_in_use(ep));
+    if (ep->user.peer != NULL) {
+        chime_peer_fence(ep->user.peer);
     }
-    if (ep->annex != NULL) {
+    if (ep->auxiliary != NULL) {
         chime_auxiliary_fence(ep);
     }
     return UCS_OK;
@@ -229,35 +187,29 @@ ucs_status_t chime_ep_fence(uct_ep_h tl_ep, unsigned flags)
 ucs_status_t chime_ep_check(uct_ep_h tl_ep, unsigned flags, uct_completion_t *completion)
 {
     chime_ep_t *ep = chime_ep(tl_ep);
+    CHIME_INSIDE(chime_ep_link(ep));
     ucs_status_t status;
 
     if (flags != 0) {
         return UCS_ERR_UNSUPPORTED;
     }
-    status = chime_ep_ready_for_message(ep);
-    if (status == UCS_OK) {
-        status = chime_order_check(ep->conn, (chime_finish_t){ep, completion});
-    } else if (status == CHIME_BY_DATAGRAM) {
-        status = chime_quiet_check(ep->peer, (chime_finish_t){ep, completion});
+    if ((status = chime_ep_ready(ep)) == UCS_OK) {
+        status = chime_peer_check(ep->user.peer, (chime_finish_t){&ep->user, completion});
     }
-    /* Connecting, or a queue full of work, shows a dead peer just as well. */
+    /* A queue full of work shows a dead peer just as well. */
     if (completion == NULL && (status == UCS_ERR_NO_RESOURCE || status == UCS_INPROGRESS)) {
         return UCS_OK;
     }
     return status;
 }
 
-ucs_status_t chime_ep_invalidate(uct_ep_h ep, const void *params)
+ucs_status_t chime_ep_invalidate(uct_ep_h tl_ep, const void *params)
 {
-    chime_conn_t *conn = conn_in_use(chime_ep(ep));
+    chime_ep_t *ep = chime_ep(tl_ep);
+    CHIME_INSIDE(chime_ep_link(ep));
 
-    if (conn == NULL) {
-        return is_quiet(chime_ep(ep)) && chime_quiet_invalidate(chime_ep(ep)->peer)
-                   ? UCS_OK
-                   : UCS_ERR_NOT_CONNECTED;
-    }
-    chime_conn_fail(conn, UCS_ERR_CONNECTION_RESET, "an endpoint was invalidated");
-    return UCS_OK;
+    return ep->user.peer != NULL && chime_peer_invalidate(ep->user.peer) ? UCS_OK
+                                                                         : UCS_ERR_NOT_CONNECTED;
 }
 
 int chime_ep_is_connected(uct_ep_h tl_ep, const ucx_is_connected_params_t *params)
@@ -276,7 +228,7 @@ static bool fail(chime_ep_t *ep, const chime_failure_t *failure)
     bool handled;
 
     chime_pending_stop_waiting(ep);
-    ep->conn = &chime_no_conn;
+    chime_user_block(&ep->user);
     if (!failure->harmless || has_requests || ep->bounce != NULL) {
         ep->flush_status = failure->status;
     }
@@ -301,7 +253,7 @@ void chime_ep_fail_all(chime_link_t *link, chime_peer_t *peer, const chime_failu
 
     /* One at a time, since a handler may destroy any of them. */
     while (!ucs_list_is_empty(&peer->users)) {
-        chime_ep_t *ep = ucs_list_head(&peer->users, chime_ep_t, in_users);
+        chime_ep_t *ep = ucs_list_head(&peer->users, chime_ep_t, user.in_users);
 
         leave_peer(ep);
         if (ep->host != NULL && !chime_auxiliary_lose(ep, failure)) {

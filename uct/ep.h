@@ -1,22 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* An endpoint. It has no connection until it is used, and then shares its peer's. */
+/* An endpoint. It has no peer until it is used, and then shares it with the others to there. */
 #ifndef CHIME_UCT_EP_H
 #define CHIME_UCT_EP_H
 
 #include "iface.h"
-#include "link/ud/ud.h"
+#include "link/operations.h"
 
 typedef struct chime_ep {
     uct_ep_t super;
+    chime_user_t user; /* blocked while it is behind pending requests, fenced or finished */
 
-    /*
-     * The peer's connection, or chime_no_conn while the endpoint may not send: it is unused,
-     * quiet, connecting, behind pending requests, or finished. So the fast path tests none of
-     * these.
-     */
-    chime_conn_t *conn;
-
-    chime_peer_t *peer;
     ucs_status_t status;         /* why it is finished, or UCS_OK */
     ucs_status_t flush_status;   /* once it is finished: whether anything may have been lost */
     struct chime_bounce *bounce; /* comes before the pending requests: see bounce.h */
@@ -24,14 +17,12 @@ typedef struct chime_ep {
     uct_pending_req_t *last_pending;
 
     ucs_list_link_t in_iface;
-    ucs_list_link_t in_users;
-    ucs_list_link_t in_waiters;
-    bool waiting; /* it has a peer and pending requests */
+    bool waiting; /* it is among a peer's waiters */
     bool told;    /* of its failure, and it has not been flushed with cancel since */
 
-    /* See annex.h. */
-    struct chime_ep *annex;
-    struct chime_ep *host;  /* in an annex */
+    /* See auxiliary.h. */
+    struct chime_ep *auxiliary;
+    struct chime_ep *host;  /* in an auxiliary endpoint */
     uct_completion_t fence; /* of the other half's work before a fence */
     bool fence_is_new;      /* that flush has yet to begin */
 
@@ -39,9 +30,6 @@ typedef struct chime_ep {
     uint8_t path;
 } chime_ep_t;
 static_assert(sizeof(chime_ep_t) <= 256, "an unused endpoint is small");
-
-/* Has no room for anything. */
-extern chime_conn_t chime_no_conn __attribute__((visibility("hidden")));
 
 CHIME_INLINE chime_ep_t *chime_ep(uct_ep_h ep)
 {
@@ -53,33 +41,27 @@ CHIME_INLINE chime_iface_t *chime_ep_iface(const chime_ep_t *ep)
     return chime_iface(ep->super.iface);
 }
 
+CHIME_INLINE chime_link_t *chime_ep_link(const chime_ep_t *ep)
+{
+    return &chime_ep_iface(ep)->link;
+}
+
 /* Gives it its peer. UCS_OK unless it is finished, or its pending requests come first. */
 ucs_status_t chime_ep_admit(chime_ep_t *ep);
 
 /* Leaves its peer, and ends its operations there as canceled. */
 void chime_ep_abandon(chime_ep_t *ep);
 
-/* Flushes what has gone to its own peer, whatever its state. */
+/* Flushes what has gone to its own peer, if it has one. */
 ucs_status_t chime_ep_flush_posted(chime_ep_t *ep, uct_completion_t *completion);
 
-/* Connects if need be. UCS_OK if ep->conn is now the peer's. */
+/* UCS_OK if its next operation may go to its peer. */
 ucs_status_t chime_ep_unblock(chime_ep_t *ep);
 
 CHIME_INLINE ucs_status_t chime_ep_ready(chime_ep_t *ep)
 {
-    return chime_likely(ep->conn != &chime_no_conn) ? UCS_OK : chime_ep_unblock(ep);
+    return chime_user_is_direct(&ep->user) ? UCS_OK : chime_ep_unblock(ep);
 }
-
-/* Likewise, or CHIME_BY_DATAGRAM. */
-ucs_status_t chime_ep_unblock_message(chime_ep_t *ep);
-
-CHIME_INLINE ucs_status_t chime_ep_ready_for_message(chime_ep_t *ep)
-{
-    return chime_likely(ep->conn != &chime_no_conn) ? UCS_OK : chime_ep_unblock_message(ep);
-}
-
-/* Is it connecting since its creation? A flush waits for that. */
-bool chime_ep_connects_early(const chime_ep_t *ep);
 
 ucs_status_t chime_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);
 void chime_ep_destroy(uct_ep_h ep);
@@ -101,7 +83,7 @@ void chime_pending_wait(chime_ep_t *ep);
 /* Takes the endpoint off its peer's waiters, if it is there. Its requests stay, to be purged. */
 void chime_pending_stop_waiting(chime_ep_t *ep);
 
-/* From progress, for an endpoint that may have been waiting for its annex. */
+/* From progress, for an endpoint that may have been waiting for its auxiliary one. */
 void chime_pending_restart(chime_ep_t *ep);
 
 #endif

@@ -2,7 +2,7 @@
 #include "iface.h"
 
 #include "auxiliary.h"
-#include "link/rc/send.h"
+#include "link/trace.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -93,28 +93,21 @@ ucs_status_t chime_iface_estimate_perf(uct_iface_h iface, ucx_perf_attr_t *attr)
 static ucs_status_t iface_flush(uct_iface_h tl_iface, unsigned flags, uct_completion_t *completion)
 {
     chime_iface_t *iface = chime_iface(tl_iface);
-    const chime_ep_t *ep;
 
     if (completion != NULL) {
         return UCS_ERR_UNSUPPORTED;
-    }
-    if (!iface->lazy) {
-        ucs_list_for_each(ep, &iface->eps, in_iface) {
-            if (chime_ep_connects_early(ep)) {
-                return UCS_INPROGRESS;
-            }
-        }
     }
     return iface->waiting_eps != 0 ? UCS_INPROGRESS : chime_link_flush(&iface->link);
 }
 
 static ucs_status_t iface_fence(uct_iface_h iface, unsigned flags)
 {
-    const chime_ep_t *annex;
+    const chime_ep_t *auxiliary;
+    CHIME_INSIDE(&chime_iface(iface)->link);
 
     chime_link_fence(&chime_iface(iface)->link);
-    ucs_list_for_each(annex, &chime_iface(iface)->annexes, in_iface) {
-        chime_auxiliary_fence(annex->host);
+    ucs_list_for_each(auxiliary, &chime_iface(iface)->auxiliaries, in_iface) {
+        chime_auxiliary_fence(auxiliary->host);
     }
     return UCS_OK;
 }
@@ -207,7 +200,7 @@ static void fill_empty_ops(uct_iface_ops_t *ops)
 
 /* By hand, since the arguments of UCX's constructor depend on how UCX was built. */
 static void init_base(ucx_base_iface_t *base, chime_md_t *md, uct_worker_h worker,
-                      const uct_iface_params_t *params)
+                      const uct_iface_params_t *params, bool is_traced)
 {
     *base = (ucx_base_iface_t){
         .super.ops = common_ops,
@@ -222,7 +215,7 @@ static void init_base(ucx_base_iface_t *base, chime_md_t *md, uct_worker_h worke
         .failure_level = UCS_LOG_LEVEL_DIAG,
         .max_num_eps = SIZE_MAX,
     };
-    chime_iface_set_data_path(&base->super.ops, md->nic->ops);
+    chime_iface_set_data_path(&base->super.ops, md->nic->ops, is_traced);
     fill_empty_ops(&base->super.ops);
 
     /* No callback gives UCX's own, which warns. */
@@ -262,10 +255,10 @@ static ucs_status_t announce(chime_iface_t *iface, const char *port_name,
                              const chime_iface_settings_t *settings)
 {
     const chime_nic_t *nic = iface->link.nic;
-    char route[160];
+    char *route = iface->link.statistics->route;
 
-    snprintf(route, sizeof(route), "%s: %s back end %s, %s, address %s", port_name,
-             chime_nic_is_direct(nic) ? "direct" : "library", nic->ops->name,
+    snprintf(route, sizeof(iface->link.statistics->route), "%s: %s back end %s, %s, address %s",
+             port_name, chime_nic_is_direct(nic) ? "direct" : "library", nic->ops->name,
              chime_protocol_name(nic->device.protocol),
              chime_sockaddr_name(&iface->link.port->address).text);
     ucs_info("chime on %s", route);
@@ -276,6 +269,7 @@ ucs_status_t chime_iface_open(uct_md_h tl_md, uct_worker_h worker, const uct_ifa
                               const uct_iface_config_t *settings, uct_iface_h *iface_p)
 {
     chime_md_t *md = chime_md(tl_md);
+    const bool is_traced = chime_trace_is_on();
     const chime_port_t *port;
     chime_link_config_t config;
     chime_iface_t *iface;
@@ -298,15 +292,17 @@ ucs_status_t chime_iface_open(uct_md_h tl_md, uct_worker_h worker, const uct_ifa
     if (iface == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    init_base(&iface->base, md, worker, params);
+    init_base(&iface->base, md, worker, params, is_traced);
     ucs_list_head_init(&iface->eps);
-    ucs_list_head_init(&iface->annexes);
+    ucs_list_head_init(&iface->auxiliaries);
     iface->lazy = ((const chime_iface_settings_t *)settings)->lazy_connect;
     iface->paths = ((const chime_iface_settings_t *)settings)->paths;
     iface->far = chime_locality_is_far(&md->locality);
     config.home = chime_locality_home(&md->locality);
 
-    status = chime_link_open(&iface->link, md->nic, port, &config, iface->base.handlers, &upcalls);
+    status = chime_link_open(
+        &iface->link, md->nic, is_traced ? &chime_traced_path : md->nic->ops->path, port, &config,
+        is_traced ? chime_message_trace_start(&iface->base.super) : iface->base.handlers, &upcalls);
     if (status != UCS_OK) {
         free(iface);
         return status;

@@ -172,6 +172,7 @@ ucs_status_t chime_md_open(uct_component_h component, const char *name,
     if (status != UCS_OK) {
         goto close_nic;
     }
+    md->device_events.may_block = true;
     status = chime_reader_start(&md->device_events, md->nic->async_fd, on_device_events, md->nic);
     if (status != UCS_OK) {
         goto close_memory;

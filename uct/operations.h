@@ -5,7 +5,6 @@
 
 #include "auxiliary.h"
 #include "bounce.h"
-#include "link/rc/rma.h"
 
 /* Logs that `what` is over its limit, and returns UCS_ERR_INVALID_PARAM. */
 CHIME_COLD ucs_status_t chime_over_limit(const char *what, size_t value, size_t limit);
@@ -17,20 +16,16 @@ CHIME_COLD ucs_status_t chime_over_limit(const char *what, size_t value, size_t 
         }                                                                                          \
     } while (0)
 
+/* Enters the link for the rest of the function, and returns unless the endpoint may go on. */
+#define CHIME_BEGIN(ep)                                                                            \
+    CHIME_INSIDE(chime_ep_link(ep));                                                               \
+    CHIME_CHECK_READY(ep)
+
 #define CHIME_CHECK_READY(ep)                                                                      \
     do {                                                                                           \
         ucs_status_t ready = chime_ep_ready(ep);                                                   \
         if (chime_unlikely(ready != UCS_OK)) {                                                     \
             return ready;                                                                          \
-        }                                                                                          \
-    } while (0)
-
-/* For a message, which is sent by `as_datagrams` if the peer is quiet. */
-#define CHIME_CHECK_ROUTE(ep, as_datagrams)                                                        \
-    do {                                                                                           \
-        ucs_status_t ready = chime_ep_ready_for_message(ep);                                       \
-        if (chime_unlikely(ready != UCS_OK)) {                                                     \
-            return ready == CHIME_BY_DATAGRAM ? (as_datagrams) : ready;                            \
         }                                                                                          \
     } while (0)
 
@@ -86,12 +81,40 @@ CHIME_INLINE chime_inline_t chime_short_message(uint8_t id, uint64_t header, con
                             .byte_count = length};
 }
 
+CHIME_INLINE bool chime_ep_send_plain(const chime_nic_path_t *nic, chime_ep_t *ep,
+                                      const chime_inline_t *message)
+{
+    chime_link_t *link = chime_ep_link(ep);
+    bool is_sent;
+
+    if (!chime_link_enter_plain(link)) {
+        return false;
+    }
+    is_sent = chime_user_send_plain(nic, &ep->user, message);
+    chime_link_leave_plain(link);
+    return is_sent;
+}
+
+CHIME_INLINE bool chime_put_short_plain(const chime_nic_path_t *nic, chime_ep_t *ep,
+                                        const chime_wr_t *wr, const void *buffer, unsigned length)
+{
+    chime_link_t *link = chime_ep_link(ep);
+    bool is_sent;
+
+    if (!chime_link_enter_plain(link)) {
+        return false;
+    }
+    is_sent = chime_user_write_plain(nic, &ep->user, wr, buffer, length);
+    chime_link_leave_plain(link);
+    return is_sent;
+}
+
 CHIME_INLINE bool chime_am_short_plain(const chime_nic_path_t *nic, chime_ep_t *ep, uint8_t id,
                                        uint64_t header, const void *payload, unsigned length)
 {
     chime_inline_t message = chime_short_message(id, header, payload, length);
 
-    return chime_likely(id < CHIME_HANDLERS) && chime_send_plain(nic, ep->conn, &message);
+    return chime_likely(id < CHIME_HANDLERS) && chime_ep_send_plain(nic, ep, &message);
 }
 
 CHIME_INLINE ucs_status_t chime_am_short(const chime_nic_path_t *nic, chime_ep_t *ep, uint8_t id,
@@ -102,8 +125,8 @@ CHIME_INLINE ucs_status_t chime_am_short(const chime_nic_path_t *nic, chime_ep_t
     }
     CHIME_CHECK_ID(id);
     CHIME_CHECK_LIMIT("a short message's length", sizeof(header) + length, CHIME_MAX_SHORT);
-    CHIME_CHECK_ROUTE(ep, chime_quiet_send_short(ep->peer, id, header, payload, length));
-    return chime_send_short(nic, ep->conn, chime_short_message(id, header, payload, length));
+    CHIME_BEGIN(ep);
+    return chime_user_send_short(nic, &ep->user, chime_short_message(id, header, payload, length));
 }
 
 CHIME_INLINE ucs_status_t chime_am_short_iov(const chime_nic_path_t *nic, chime_ep_t *ep,
@@ -122,20 +145,19 @@ CHIME_INLINE ucs_status_t chime_am_short_iov(const chime_nic_path_t *nic, chime_
     message.words[0] = chime_record_header(id, length);
     message.byte_count = length;
 
-    if (chime_send_plain(nic, ep->conn, &message)) {
+    if (chime_ep_send_plain(nic, ep, &message)) {
         return UCS_OK;
     }
-    CHIME_CHECK_ROUTE(
-        ep, chime_quiet_send_gather(ep->peer, id, NULL, 0, iov - iov_count, iov_count, length));
-    return chime_send_short(nic, ep->conn, message);
+    CHIME_BEGIN(ep);
+    return chime_user_send_short(nic, &ep->user, message);
 }
 
 CHIME_INLINE ssize_t chime_am_bcopy(const chime_nic_path_t *nic, chime_ep_t *ep, uint8_t id,
                                     uct_pack_callback_t pack, void *arg)
 {
     CHIME_CHECK_ID(id);
-    CHIME_CHECK_ROUTE(ep, chime_quiet_send_packed(ep->peer, id, pack, arg));
-    return chime_send_packed(nic, ep->conn, id, pack, arg);
+    CHIME_BEGIN(ep);
+    return chime_user_send_packed(nic, &ep->user, id, pack, arg);
 }
 
 CHIME_INLINE ucs_status_t chime_am_zcopy(const chime_nic_path_t *nic, chime_ep_t *ep, uint8_t id,
@@ -153,32 +175,31 @@ CHIME_INLINE ucs_status_t chime_am_zcopy(const chime_nic_path_t *nic, chime_ep_t
     payload = chime_iov_to_sges(iov, iov_count, false, sges + 1);
     length = header_length + payload.length;
     CHIME_CHECK_LIMIT("a message's length", length, CHIME_MAX_PAYLOAD);
-    CHIME_CHECK_ROUTE(
-        ep, chime_quiet_send_gather(ep->peer, id, header, header_length, iov, iov_count, length));
-    return chime_send_gather(nic, ep->conn, id, header, header_length, iov, sges,
-                             payload.needs_copy ? 0 : 1 + payload.count, length,
-                             (chime_finish_t){ep, completion});
+    CHIME_BEGIN(ep);
+    return chime_user_send_gather(nic, &ep->user,
+                                  (chime_pieces_t){id, header, header_length, iov, length}, sges,
+                                  payload.needs_copy ? 0 : 1 + payload.count, completion);
 }
 
 CHIME_INLINE ucs_status_t chime_put_short(const chime_nic_path_t *nic, chime_ep_t *ep,
                                           const void *buffer, unsigned length, chime_wr_t wr)
 {
-    if (chime_write_plain(nic, ep->conn, &wr, buffer, length)) {
+    if (chime_put_short_plain(nic, ep, &wr, buffer, length)) {
         return UCS_OK;
     }
     CHIME_CHECK_LIMIT("a short put's length", length, CHIME_MAX_SHORT);
     if (length == 0) {
         return UCS_OK;
     }
-    CHIME_CHECK_READY(ep);
-    return chime_write_short(nic, ep->conn, wr, buffer, length);
+    CHIME_BEGIN(ep);
+    return chime_user_write_short(nic, &ep->user, wr, buffer, length);
 }
 
 CHIME_INLINE ssize_t chime_put_bcopy(const chime_nic_path_t *nic, chime_ep_t *ep,
                                      uct_pack_callback_t pack, void *arg, chime_wr_t wr)
 {
-    CHIME_CHECK_READY(ep);
-    return chime_write_packed(nic, ep->conn, wr, pack, arg);
+    CHIME_BEGIN(ep);
+    return chime_user_write_packed(nic, &ep->user, wr, pack, arg);
 }
 
 CHIME_INLINE ucs_status_t chime_rma_zcopy(const chime_nic_path_t *nic, chime_ep_t *ep,
@@ -194,6 +215,7 @@ CHIME_INLINE ucs_status_t chime_rma_zcopy(const chime_nic_path_t *nic, chime_ep_
                       opcode == CHIME_WR_READ ? 1 : iface->link.nic->caps.max_sge);
     all = chime_iov_to_sges(iov, iov_count, opcode == CHIME_WR_READ, sges);
     CHIME_CHECK_LIMIT("a transfer's length", all.length, iface->max_transfer);
+    CHIME_INSIDE(chime_ep_link(ep));
     if (chime_unlikely(all.needs_copy)) {
         return chime_bounce_start(ep, iov, iov_count, chime_remote(opcode, address, rkey),
                                   rkey & CHIME_RKEY_REVOCABLE, completion);
@@ -211,8 +233,8 @@ CHIME_INLINE ucs_status_t chime_rma_zcopy(const chime_nic_path_t *nic, chime_ep_
         ep = carrier;
     }
     CHIME_CHECK_READY(ep);
-    return chime_rma_gather(nic, ep->conn, chime_remote(opcode, address, rkey), sges, all.count,
-                            all.length, (chime_finish_t){ep, completion});
+    return chime_user_rma_gather(nic, &ep->user, chime_remote(opcode, address, rkey), sges,
+                                 all.count, all.length, completion);
 }
 
 CHIME_INLINE ucs_status_t chime_get_bcopy(const chime_nic_path_t *nic, chime_ep_t *ep,
@@ -223,9 +245,8 @@ CHIME_INLINE ucs_status_t chime_get_bcopy(const chime_nic_path_t *nic, chime_ep_
     if (length == 0) {
         return UCS_OK;
     }
-    CHIME_CHECK_READY(ep);
-    return chime_rma_fetch(nic, ep->conn, wr, length, unpack, arg,
-                           (chime_finish_t){ep, completion});
+    CHIME_BEGIN(ep);
+    return chime_user_rma_fetch(nic, &ep->user, wr, length, unpack, arg, completion);
 }
 
 void chime_unpack_atomic(void *result, const void *data, size_t length);
@@ -238,12 +259,12 @@ CHIME_INLINE ucs_status_t chime_atomic(const chime_nic_path_t *nic, chime_ep_t *
     if (!chime_ep_iface(ep)->link.nic->caps.atomics) {
         return UCS_ERR_UNSUPPORTED;
     }
-    CHIME_CHECK_READY(ep);
+    CHIME_BEGIN(ep);
     wr.operand = operand;
     wr.compare = compare;
-    return result == NULL ? chime_rma_post_atomic(nic, ep->conn, wr)
-                          : chime_rma_fetch(nic, ep->conn, wr, sizeof(*result), chime_unpack_atomic,
-                                            result, (chime_finish_t){ep, completion});
+    return result == NULL ? chime_user_post_atomic(nic, &ep->user, wr)
+                          : chime_user_rma_fetch(nic, &ep->user, wr, sizeof(*result),
+                                                 chime_unpack_atomic, result, completion);
 }
 
 #endif

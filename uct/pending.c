@@ -4,7 +4,6 @@
 
 #include "auxiliary.h"
 #include "bounce.h"
-#include "link/rc/rma.h"
 
 /* Requests that one endpoint runs before the next has its turn. */
 #define TURN 16
@@ -41,16 +40,13 @@ static void push_front(chime_ep_t *ep, uct_pending_req_t *request)
 
 static void start_waiting(chime_ep_t *ep, chime_peer_t *peer)
 {
-    ep->conn = &chime_no_conn;
+    chime_user_block(&ep->user);
     if (ep->waiting || peer == NULL) {
         return;
     }
     ep->waiting = true;
     ++chime_ep_iface(ep)->waiting_eps;
-    ucs_list_add_tail(&peer->waiters, &ep->in_waiters);
-    if (peer->conn != NULL) {
-        chime_conn_schedule_and_wake(peer->conn);
-    }
+    chime_peer_add_waiter(peer, &ep->user);
 }
 
 void chime_pending_stop_waiting(chime_ep_t *ep)
@@ -58,26 +54,21 @@ void chime_pending_stop_waiting(chime_ep_t *ep)
     if (ep->waiting) {
         ep->waiting = false;
         --chime_ep_iface(ep)->waiting_eps;
-        ucs_list_del(&ep->in_waiters);
+        ucs_list_del(&ep->user.in_waiters);
     }
 }
 
 /* True only if no operation could answer NO_RESOURCE, or the caller would try for ever. */
 static bool can_send(chime_ep_t *ep)
 {
-    chime_link_t *link = &chime_ep_iface(ep)->link;
-    ucs_status_t status = chime_ep_ready_for_message(ep);
+    const ucs_status_t status = chime_ep_ready(ep);
 
-    if (status == CHIME_BY_DATAGRAM) {
-        return true;
+    if (status == UCS_OK) {
+        return chime_peer_takes_any(ep->user.peer);
     }
-    if (status != UCS_OK) {
-        /* A finished endpoint has an error for the sender, but may have to wait with its flush. */
-        return status != UCS_ERR_NO_RESOURCE &&
-               (ep->peer == NULL || ep->peer->conn == NULL || chime_tx_has_room(ep->peer->conn, 0));
-    }
-    return chime_conn_takes_any(ep->conn) && !chime_pool_is_spent(&link->send_buffers) &&
-           !chime_pool_is_spent(&link->read_buffers);
+    /* A finished endpoint has an error for the sender, but may have to wait with its flush. */
+    return status != UCS_ERR_NO_RESOURCE &&
+           (ep->user.peer == NULL || chime_peer_takes_flush(ep->user.peer));
 }
 
 /* The peer from which the endpoint has to hear before it can send, or NULL. */
@@ -86,8 +77,8 @@ static chime_peer_t *obstacle_of(chime_ep_t *ep)
     if (can_send(ep)) {
         return NULL;
     }
-    return ep->status == UCS_OK && chime_ep_is_fenced(ep) ? chime_ep_other_half(ep)->peer
-                                                          : ep->peer;
+    return ep->status == UCS_OK && chime_ep_is_fenced(ep) ? chime_ep_other_half(ep)->user.peer
+                                                          : ep->user.peer;
 }
 
 static chime_peer_t *find_obstacle(chime_ep_t *ep)
@@ -98,8 +89,8 @@ static chime_peer_t *find_obstacle(chime_ep_t *ep)
     /* What a bounced transfer waits for is found as for any other operation. */
     ep->bounce = NULL;
     peer = obstacle_of(ep);
-    if (peer == NULL && ep->annex != NULL && ep->annex->peer != NULL) {
-        peer = obstacle_of(ep->annex);
+    if (peer == NULL && ep->auxiliary != NULL && ep->auxiliary->user.peer != NULL) {
+        peer = obstacle_of(ep->auxiliary);
     }
     ep->bounce = bounce;
     return peer;
@@ -109,7 +100,7 @@ void chime_pending_wait(chime_ep_t *ep)
 {
     chime_peer_t *obstacle = find_obstacle(ep);
 
-    start_waiting(ep, obstacle != NULL ? obstacle : ep->peer);
+    start_waiting(ep, obstacle != NULL ? obstacle : ep->user.peer);
 }
 
 static bool has_work(const chime_ep_t *ep)
@@ -121,6 +112,7 @@ ucs_status_t chime_pending_add(uct_ep_h tl_ep, uct_pending_req_t *request, unsig
 {
     chime_ep_t *ep = chime_ep(tl_ep);
     chime_peer_t *obstacle = NULL;
+    CHIME_INSIDE(chime_ep_link(ep));
 
     set_next(request, NULL);
     if (ep->first_pending != NULL) {
@@ -141,6 +133,7 @@ void chime_pending_purge(uct_ep_h tl_ep, uct_pending_purge_callback_t callback, 
 {
     chime_ep_t *ep = chime_ep(tl_ep);
     uct_pending_req_t *request = ep->first_pending;
+    CHIME_INSIDE(chime_ep_link(ep));
 
     /* A callback may add its request again. */
     ep->first_pending = NULL;
@@ -194,7 +187,7 @@ static bool take_turn(chime_iface_t *iface, chime_peer_t *peer, chime_ep_t *ep, 
             return false; /* the callback has destroyed the endpoint */
         }
     }
-    if (ep->annex != NULL && UCS_STATUS_IS_ERR(status)) {
+    if (ep->auxiliary != NULL && UCS_STATUS_IS_ERR(status)) {
         obstacle = find_obstacle(ep);
     }
     obstacle = obstacle != NULL ? obstacle : peer;
@@ -215,7 +208,7 @@ unsigned chime_pending_resume(chime_link_t *link, chime_peer_t *peer)
 
     /* Whoever stopped has gone to the back, so the next starts first when resources return. */
     while (!stopped && !ucs_list_is_empty(&peer->waiters)) {
-        stopped = take_turn(iface, peer, ucs_list_head(&peer->waiters, chime_ep_t, in_waiters),
+        stopped = take_turn(iface, peer, ucs_list_head(&peer->waiters, chime_ep_t, user.in_waiters),
                             &advanced);
     }
     return advanced;
@@ -225,7 +218,7 @@ void chime_pending_restart(chime_ep_t *ep)
 {
     if (ep->waiting) {
         chime_pending_stop_waiting(ep);
-        start_waiting(ep, ep->peer);
-        chime_pending_resume(&chime_ep_iface(ep)->link, ep->peer);
+        start_waiting(ep, ep->user.peer);
+        chime_pending_resume(chime_ep_link(ep), ep->user.peer);
     }
 }

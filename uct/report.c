@@ -29,6 +29,7 @@ typedef struct chime_totals {
     uint64_t operations[KINDS];
     uint64_t bytes[KINDS];
     pid_t process; /* a forked child has sent none of this */
+    int64_t rank;
     struct chime_totals *next;
     char route[];
 } totals_t;
@@ -48,6 +49,8 @@ static ucs_status_t count(uct_ep_h ep, kind_t kind, size_t bytes, ucs_status_t s
     if (!UCS_STATUS_IS_ERR(status)) {
         __atomic_add_fetch(&totals->operations[kind], 1, __ATOMIC_RELAXED);
         __atomic_add_fetch(&totals->bytes[kind], bytes, __ATOMIC_RELAXED);
+        chime_count(&chime_iface(ep->iface)->link, operations, 1);
+        chime_count(&chime_iface(ep->iface)->link, bytes, bytes);
     }
     return status;
 }
@@ -183,6 +186,7 @@ ucs_status_t chime_report_start(uct_iface_h iface, const char *route)
     if (report->totals == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
+    report->totals->rank = chime_iface(iface)->link.statistics->rank;
     ops->ep_am_short = am_short;
     ops->ep_am_short_iov = am_short_iov;
     ops->ep_am_bcopy = am_bcopy;
@@ -201,7 +205,7 @@ ucs_status_t chime_report_start(uct_iface_h iface, const char *route)
 /* In one write, since the ranks of a job share their standard error. */
 static void print(const totals_t *totals)
 {
-    char host[HOST_NAME_MAX + 1] = "", kinds[KINDS * 64] = "";
+    char host[HOST_NAME_MAX + 1] = "", rank[32] = "", kinds[KINDS * 64] = "";
     uint64_t bytes = 0;
     int length = 0;
 
@@ -212,9 +216,13 @@ static void print(const totals_t *totals)
             bytes += totals->bytes[kind];
         }
     }
+    if (totals->rank >= 0) {
+        snprintf(rank, sizeof(rank), "; rank %" PRId64, totals->rank);
+    }
     gethostname(host, sizeof(host) - 1);
-    dprintf(STDERR_FILENO, "chime: %s:%d moved %" PRIu64 " bytes on %s%s%s\n", host,
-            (int)totals->process, bytes, totals->route, length != 0 ? "; calls/bytes:" : "", kinds);
+    dprintf(STDERR_FILENO, "chime: %s:%d moved %" PRIu64 " bytes on %s%s%s%s\n", host,
+            (int)totals->process, bytes, totals->route, rank, length != 0 ? "; calls/bytes:" : "",
+            kinds);
 }
 
 __attribute__((destructor)) static void print_all(void)

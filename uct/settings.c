@@ -80,13 +80,13 @@ ucs_config_field_t chime_iface_settings_table[] = {
      CHIME_NUMBER("TX_QUEUE_LEN", CHIME_MIN_DEPTH, CHIME_MAX_DEPTH, true)},
 
     {"RX_QUEUE_LEN", "64",
-     "Receive buffers of 8 KiB that a busy peer gets: 32 to 4096, rounded likewise. A quiet peer\n"
-     "has 16 of 1 KiB.",
+     "Receive buffers of 8 KiB in a large ring: 32 to 4096, rounded likewise. A connection\n"
+     "begins with a small ring, of 16 buffers of 1 KiB, and earns a large one by its traffic.",
      offsetof(chime_iface_settings_t, recv_depth),
      CHIME_NUMBER("RX_QUEUE_LEN", CHIME_MIN_DEPTH, CHIME_MAX_DEPTH, false)},
 
     {"RX_BUDGET", "16m",
-     "Memory for the receive buffers of all busy peers of an interface. At most a quarter of the\n"
+     "Memory for all large receive rings of an interface. At most a quarter of the\n"
      "locked-memory limit is used.",
      offsetof(chime_iface_settings_t, recv_budget),
      CHIME_NUMBER("RX_BUDGET", 0, UCS_ULUNITS_INF, true)},
@@ -108,18 +108,19 @@ ucs_config_field_t chime_iface_settings_table[] = {
      offsetof(chime_iface_settings_t, lazy_connect), UCS_CONFIG_TYPE_BOOL},
 
     {"DATAGRAMS", "auto",
-     "Send messages to quiet peers over one UD QP, and connect only to those that get busy or\n"
+     "Send messages over one UD QP, and connect only to peers that are sent many or that\n"
      "need RMA. \"auto\" does so where the device allows it.",
      offsetof(chime_iface_settings_t, datagrams), UCS_CONFIG_TYPE_TERNARY_AUTO},
 
     {"MAX_QPS", "auto",
-     "The most peers that an interface connects to. Others stay on datagrams, and RMA to them\n"
-     "fails. Being busy earns a peer a QP until three quarters are taken. With \"auto\", that is\n"
-     "three quarters of the device's QPs per CPU, and RMA gets any that the device grants.",
+     "The most connections of an interface. At that, the least recently used one is closed, and\n"
+     "opened again on its next use. \"auto\" is as many as the device and locked memory allow.\n"
+     "Peers on UD move to a connection only while a quarter of this, or with \"auto\" of the\n"
+     "device's QPs per CPU, is left.",
      offsetof(chime_iface_settings_t, max_qps), CHIME_NUMBER("MAX_QPS", 0, UCS_ULUNITS_INF, true)},
 
     {"CONNECT_TIMEOUT", "60s",
-     "How long to keep calling, or resending datagrams to, a peer that does not answer.",
+     "How long to keep calling a peer whose host does not answer. A stopped peer is waited for.",
      offsetof(chime_iface_settings_t, connect_timeout), CHIME_DURATION("CONNECT_TIMEOUT")},
 
     {"TRAFFIC_CLASS", "auto",

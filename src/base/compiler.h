@@ -16,6 +16,13 @@
 #define chime_likely(condition)   __builtin_expect(!!(condition), 1)
 #define chime_unlikely(condition) __builtin_expect(!!(condition), 0)
 
+/* An invariant, checked in builds with --enable-debug. */
+#ifdef CHIME_DEBUG
+#define chime_assert(condition) assert(condition)
+#else
+#define chime_assert(condition) ((void)sizeof(condition))
+#endif
+
 #define CHIME_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 #define chime_container_of(pointer, type, member)                                                  \

@@ -6,7 +6,7 @@
 #include <signal.h>
 
 /* A background thread that leaves the program's signals to its own. Returns 0 or an errno. */
-static inline int chime_thread_start(pthread_t *thread, const char *name, void *(*body)(void *))
+static inline int chime_thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *arg)
 {
     sigset_t blocked, previous;
     int error;
@@ -16,7 +16,7 @@ static inline int chime_thread_start(pthread_t *thread, const char *name, void *
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    error = pthread_create(thread, NULL, body, NULL);
+    error = pthread_create(thread, NULL, body, arg);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (error == 0) {
         pthread_setname_np(*thread, name);

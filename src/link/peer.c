@@ -1,330 +1,485 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/* The peer's state machine. */
 #include "link/peer.h"
 
+#include "base/clock.h"
 #include "link/cm/cm.h"
-#include "link/progress.h"
-#include "link/ud/ud.h"
+#include "link/operations.h"
+#include "link/ownership.h"
+#include "link/rc/lifetime.h"
 
+#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <ucs/debug/log_def.h>
-#include <unistd.h>
 
-#define AWAIT_SECONDS 1.0
-#define AWAIT_STEP_US 100
+/* A connection is kept this long for the operation that it was made for. */
+#define FIRST_USE_SECONDS 0.1
 
-/* NOLINTNEXTLINE: the analyzer cannot follow khash's flags */
-KHASH_IMPL(chime_peers, uint64_t, chime_peer_t *, 1, kh_int64_hash_func, kh_int64_hash_equal)
+/* Until the first liveness check: of a peer that owes a record, and of one with no connection. */
+#define REPLY_SECONDS 1.0
+#define IDLE_SECONDS  2.0
 
-static chime_peer_t *find_peer(const chime_link_t *link, uint64_t key)
+static void set_state(chime_peer_t *peer, chime_peer_state_t state)
 {
-    khiter_t slot = kh_get(chime_peers, &link->peers, key);
+    static const char *const names[] = {"idle", "on UD", "connecting", "on RC", "closing", "failed"};
+    chime_user_t *user;
 
-    return slot == kh_end(&link->peers) ? NULL : kh_val(&link->peers, slot);
+    if (state == peer->state) {
+        return;
+    }
+    ucs_debug("%s: peer %#" PRIx64 " at %s: %s -> %s", peer->link->nic->device.name, peer->id,
+              chime_sockaddr_name(&peer->address).text, names[peer->state], names[state]);
+    chime_assert(peer->state != CHIME_PEER_FAILED && chime_link_is_owned(peer->link));
+    if (peer->state == CHIME_PEER_ON_RC) {
+        ucs_list_for_each(user, &peer->users, in_users) {
+            chime_user_block(user);
+        }
+    }
+    peer->state = state;
 }
 
-static chime_peer_t *add_peer(chime_link_t *link, uint64_t key, const chime_sockaddr_t *address)
+void chime_peer_notify(chime_peer_t *peer)
 {
-    chime_peer_t *peer = malloc(sizeof(*peer));
-    int outcome = UCS_KH_PUT_FAILED;
-    khiter_t slot = peer == NULL ? 0 : kh_put(chime_peers, &link->peers, key, &outcome);
-
-    if (outcome == UCS_KH_PUT_FAILED) {
-        free(peer);
-        return NULL;
-    }
-    *peer = (chime_peer_t){.key = key, .address = *address};
-    ucs_list_head_init(&peer->users);
-    ucs_list_head_init(&peer->waiters);
-    kh_val(&link->peers, slot) = peer;
-    return peer;
+    ucs_list_del(&peer->in_news);
+    ucs_list_add_tail(&peer->link->news, &peer->in_news);
+    chime_events_raise(&peer->link->events);
+    chime_events_wake(&peer->link->events);
 }
 
-/* From here on, a new endpoint to the same interface gets a new connection. */
-static void unlist_peer(chime_link_t *link, const chime_peer_t *peer)
+static void fail_for(chime_peer_t *peer, ucs_status_t status, const char *why)
 {
-    kh_del(chime_peers, &link->peers, kh_get(chime_peers, &link->peers, peer->key));
+    chime_failure_t failure = {.status = status, .harmless = status == UCS_ERR_CONNECTION_RESET};
+
+    snprintf(failure.why, sizeof(failure.why), "%s", why);
+    chime_peer_fail(peer, &failure);
 }
 
-chime_peer_t *chime_peer_get(chime_link_t *link, const chime_iface_address_t *iface, unsigned path,
-                             bool may_be_quiet)
+static void request(chime_peer_t *peer, chime_purpose_t purpose)
 {
-    const uint64_t key = iface->token | chime_field(CHIME_ID_PATH, path);
-    const struct in6_addr ip = iface->device.ip;
-    const chime_sockaddr_t address = chime_link_peer_address(link, &ip, iface->port);
-    chime_peer_t *peer = find_peer(link, key);
-
-    if (peer != NULL) {
-        /* One that called us is known by the port that it called from. */
-        peer->address = address;
-        return peer;
+    if (peer->conn != NULL ||
+        (peer->has_requested && (peer->requested == purpose || purpose == CHIME_PURPOSE_OPTIONAL))) {
+        return;
     }
-
-    peer = add_peer(link, key, &address);
-    if (peer != NULL && !(may_be_quiet && chime_quiet_begin(link, peer, iface->datagram_qp)) &&
-        !chime_cm_dial(link->cm, key, &address, false)) {
-        unlist_peer(link, peer);
-        free(peer);
-        return NULL;
+    if (chime_cm_request(peer->link, purpose, peer->id, peer->token, &peer->address)) {
+        peer->has_requested = true;
+        peer->requested = purpose;
+    } else if (purpose == CHIME_PURPOSE_REQUIRED) {
+        fail_for(peer, UCS_ERR_NO_MEMORY, "there is no memory to call it");
     }
-    return peer;
 }
 
-chime_peer_t *chime_peer_open_private(chime_link_t *link, const chime_peer_t *shared)
+static void begin_connecting(chime_peer_t *peer)
 {
-    const uint64_t key = chime_private_key(link->address.token, ++link->private_peers, shared->key);
-    chime_peer_t *peer = add_peer(link, key, &shared->address);
-
-    if (peer == NULL) {
-        return NULL;
-    }
-    peer->is_private = true;
-    if (!chime_cm_dial_privately(link->cm, key, shared)) {
-        unlist_peer(link, peer);
-        free(peer);
-        return NULL;
-    }
-    return peer;
+    set_state(peer, CHIME_PEER_CONNECTING);
+    request(peer, CHIME_PURPOSE_REQUIRED);
 }
 
-void chime_peer_close_private(chime_peer_t *peer)
+void chime_peer_choose_route(chime_peer_t *peer)
 {
+    chime_ud_t *ud = peer->link->ud;
+
+    if (ud != NULL && peer->datagram_qp != 0 && peer->may_use_ud) {
+        peer->ud_ep =
+            chime_ud_attach(ud, peer->id, &peer->address, peer->datagram_qp, peer, &peer->ud_view);
+    }
+    if (peer->ud_ep != NULL) {
+        set_state(peer, CHIME_PEER_ON_UD);
+    } else {
+        begin_connecting(peer);
+    }
+}
+
+void chime_peer_need_rc(chime_peer_t *peer)
+{
+    peer->needs_rc = peer->state != CHIME_PEER_ON_RC;
+    if (peer->state == CHIME_PEER_IDLE || peer->state == CHIME_PEER_ON_UD) {
+        chime_peer_ask_ud(peer);
+        begin_connecting(peer);
+    }
+}
+
+void chime_peer_offer_rc(chime_peer_t *peer)
+{
+    request(peer, CHIME_PURPOSE_OPTIONAL);
+}
+
+/* Returns whether a message is not known to have arrived. */
+static bool leave_ud(chime_peer_t *peer)
+{
+    const bool may_have_lost = chime_ud_detach(peer->link->ud, peer->ud_ep);
+
+    peer->backlogged += peer->ud_view.unacknowledged;
+    peer->ud_view = (chime_ud_view_t){0};
+    peer->ud_ep = NULL;
+    return may_have_lost;
+}
+
+void chime_peer_fail(chime_peer_t *peer, const chime_failure_t *failure)
+{
+    chime_link_t *link = peer->link;
+
+    if (peer->state == CHIME_PEER_FAILED) {
+        return;
+    }
+    chime_peer_unlist(peer);
+    set_state(peer, CHIME_PEER_FAILED);
+    chime_count(link, lost_peers, 1);
+    peer->failure = *failure;
+    if (failure->is_gone && peer->was_reached) {
+        peer->failure.status = UCS_ERR_CONNECTION_RESET;
+        peer->failure.harmless = true;
+    }
+
+    if (link->ud != NULL) {
+        /* If the whole interface has gone, this is how its UD endpoint finds out. */
+        chime_ud_keep_alive(link->ud, peer->id);
+    }
+    if (peer->ud_ep != NULL) {
+        chime_ud_look(link->ud, peer->ud_ep, &peer->ud_view);
+        peer->failure.undelivered |= leave_ud(peer);
+    }
+    peer->failure.undelivered |= !ucs_list_is_empty(&peer->backlog);
     if (peer->conn != NULL) {
-        chime_conn_fail(peer->conn, UCS_ERR_CONNECTION_RESET, "its endpoint was destroyed");
+        chime_conn_end(peer->conn, failure->status, failure->why);
+    } else {
+        chime_peer_notify(peer);
     }
 }
 
-static void fail_peer(chime_link_t *link, chime_peer_t *peer, chime_failure_t *failure)
+void chime_peer_notice_end(chime_peer_t *peer)
 {
-    peer->conn = NULL;
-    if (link->datagrams != NULL) {
-        chime_ud_lose_peer(link, peer, failure);
-    }
-    link->upcalls->fail(link, peer, failure);
-    free(peer);
-}
+    const chime_conn_t *conn = peer->conn;
 
-void chime_peer_fail(chime_link_t *link, chime_peer_t *peer, chime_failure_t *failure)
-{
-    if (peer->conn != NULL) {
-        chime_conn_fail(peer->conn, failure->status, failure->why);
-    }
-    if (peer->conn == NULL) {
-        unlist_peer(link, peer);
-        fail_peer(link, peer, failure);
-    }
-}
-
-void chime_conn_fail(chime_conn_t *conn, ucs_status_t status, const char *why)
-{
-    chime_link_t *link = conn->link;
-    chime_peer_t *peer = conn->peer;
-
-    if (conn->state == CHIME_CONN_CLOSING) {
+    if (conn == NULL || conn->state != CHIME_CONN_ENDED || peer->state == CHIME_PEER_FAILED) {
         return;
     }
-    ucs_debug("%s: closing QP %u to %s: %s", link->nic->device.name, conn->qp->number,
-              chime_sockaddr_name(&conn->address).text, why);
-
-    /* A call that came to nothing has cost our own users nothing, so they try in their turn. */
-    if (peer != NULL && conn->state == CHIME_CONN_GREETING && !ucs_list_is_empty(&peer->users) &&
-        chime_cm_dial(link->cm, peer->key, &peer->address, false)) {
-        peer->conn = NULL;
-        conn->peer = NULL;
-    } else if (peer != NULL) {
-        unlist_peer(link, peer);
+    if (!chime_rc_ended_cleanly(conn)) {
+        fail_for(peer, conn->failure.status, conn->failure.why);
+    } else if (peer->state != CHIME_PEER_ON_UD) {
+        set_state(peer, CHIME_PEER_CLOSING);
     }
-
-    if (conn->tx.frame != NULL) {
-        chime_pool_put(conn->tx.frame);
-        conn->tx.frame = NULL;
-    }
-    conn->state = CHIME_CONN_CLOSING;
-    conn->failure.status = status;
-    conn->failure.harmless = status == UCS_ERR_CONNECTION_RESET && chime_order_is_flushed(conn);
-    snprintf(conn->failure.why, sizeof(conn->failure.why), "%s", why);
-    chime_tx_update_limits(conn);
-    chime_cm_stop(link->cm, conn);
 }
 
-static void adopt(chime_conn_t *conn)
+void chime_peer_take_conn(chime_peer_t *peer, chime_conn_t *conn)
 {
-    chime_link_t *link = conn->link;
-    chime_peer_t *peer;
-
-    conn->state = conn->accepted ? CHIME_CONN_GREETING : CHIME_CONN_OPEN;
-    chime_progress_warm(link, conn->link_cq);
-    chime_conn_schedule(conn);
-    if (conn->key == 0) {
-        return;
-    }
-
-    /* The dialer opens a second connection for a key only after the first is broken. */
-    peer = find_peer(link, conn->key);
-    if (peer != NULL && peer->conn != NULL) {
-        chime_conn_fail(peer->conn, UCS_ERR_CONNECTION_RESET, "the peer has connected anew");
-        peer = find_peer(link, conn->key);
-    }
-    if (peer == NULL && (peer = add_peer(link, conn->key, &conn->address)) == NULL) {
-        chime_conn_fail(conn, UCS_ERR_NO_MEMORY, "there is no memory for another peer");
-        return;
-    }
+    chime_assert(peer->conn == NULL);
     peer->conn = conn;
     conn->peer = peer;
-    if (peer->is_private && ucs_list_is_empty(&peer->users)) {
-        chime_peer_close_private(peer);
+    peer->has_requested = false;
+    peer->was_reached = true;
+    if (peer->state == CHIME_PEER_IDLE) {
+        set_state(peer, CHIME_PEER_CONNECTING);
+    }
+    if (conn->accepted) {
+        chime_peer_expect(peer, REPLY_SECONDS);
     }
 }
 
-bool chime_conn_adopt_early(chime_conn_t *conn)
+/* The connection's operations go before the peer's own. Those not done will end with its failure. */
+static void inherit_operations(chime_peer_t *peer, chime_conn_t *conn, bool all_done)
 {
-    if (!chime_events_withdraw(&conn->link->events, &conn->opened)) {
-        return false;
+    const uint32_t delivered = chime_peer_delivered(peer);
+    chime_queue_t own;
+
+    chime_queue_init(&own);
+    while (peer->queue.oldest != NULL) {
+        chime_buffer_t *entry = chime_queue_pop(&peer->queue);
+
+        chime_queue_add(&own, entry, entry->done_at);
     }
-    adopt(conn);
+    while (conn->tx.queue.oldest != NULL) {
+        const bool is_done = all_done || chime_queue_has_done(&conn->tx.queue, conn->qp->sends_done);
+        chime_buffer_t *entry = chime_queue_pop(&conn->tx.queue);
+
+        if (entry->owner == NULL) {
+            chime_pool_put(entry);
+        } else {
+            chime_queue_add(&peer->queue, entry, delivered + !is_done);
+        }
+    }
+    while (own.oldest != NULL) {
+        chime_buffer_t *entry = chime_queue_pop(&own);
+
+        chime_queue_add(&peer->queue, entry, entry->done_at);
+    }
+    chime_enlist(&peer->link->unflushed_peers, &peer->in_unflushed);
+}
+
+/* The link may have seen only flushed work, and the connection manager the reason. */
+static void complete_failure(chime_peer_t *peer, const chime_conn_t *conn)
+{
+    chime_failure_t *failure = &peer->failure;
+    const size_t length = strlen(failure->why);
+
+    if (conn->cm.why_broken != NULL && strcmp(failure->why, conn->cm.why_broken) != 0) {
+        snprintf(failure->why + length, sizeof(failure->why) - length, ": %s", conn->cm.why_broken);
+    }
+    failure->undelivered |= chime_order_may_have_lost(conn);
+    if (!conn->tx.sent_close && !chime_order_is_placed(conn)) {
+        chime_peer_await_rc(peer);
+    }
+}
+
+static void end_closing(chime_peer_t *peer, const chime_conn_t *conn)
+{
+    if (!conn->was_greeting) {
+        chime_count(peer->link, closed_by_agreement, 1);
+        peer->may_use_ud = chime_order_all_taken(conn);
+        peer->awaits_replies |= chime_order_frames_sent(conn) != 0;
+        if (ucs_list_is_empty(&peer->backlog)) {
+            peer->backlogged = 0;
+        }
+    }
+    /* Whoever still needs a connection will say so again. */
+    peer->needs_rc = false;
+    if (peer->backlogged != 0) {
+        begin_connecting(peer);
+    } else {
+        set_state(peer, peer->ud_ep != NULL ? CHIME_PEER_ON_UD : CHIME_PEER_IDLE);
+        chime_peer_expect(peer, IDLE_SECONDS);
+    }
+}
+
+void chime_peer_lose_conn(chime_peer_t *peer)
+{
+    chime_conn_t *conn = peer->conn;
+
+    chime_peer_notice_end(peer);
+    if (peer->state == CHIME_PEER_FAILED) {
+        complete_failure(peer, conn);
+    }
+    inherit_operations(peer, conn, conn->tx.sent_close);
+    peer->conn = NULL;
+    conn->peer = NULL;
+    if (peer->state != CHIME_PEER_FAILED) {
+        end_closing(peer, conn);
+    }
+    chime_peer_notify(peer);
+}
+
+/* What UD has not delivered goes over a connection, before anything newer. */
+static void fall_back_from_ud(chime_peer_t *peer)
+{
+    ucs_list_link_t records;
+
+    ucs_diag("%s: datagrams do not reach %s, so it gets a connection", peer->link->nic->device.name,
+             chime_sockaddr_name(&peer->address).text);
+    ucs_list_head_init(&records);
+    if (!chime_ud_withdraw(peer->link->ud, peer->ud_ep, &records)) {
+        chime_messages_discard(&records);
+        fail_for(peer, UCS_ERR_IO_ERROR, "its datagrams could not be moved to a connection");
+        return;
+    }
+    chime_count(peer->link, fallbacks_from_ud, 1);
+    chime_list_move(&records, &peer->backlog);
+    chime_list_move(&peer->backlog, &records);
+    leave_ud(peer);
+    chime_peer_await_rc(peer);
+    if (peer->state != CHIME_PEER_CLOSING) {
+        begin_connecting(peer);
+    }
+}
+
+static void review_ud(chime_peer_t *peer)
+{
+    chime_ud_look(peer->link->ud, peer->ud_ep, &peer->ud_view);
+    if (peer->ud_view.status != UCS_OK) {
+        fail_for(peer, peer->ud_view.status, peer->ud_view.why);
+    } else if (peer->ud_view.unreachable) {
+        fall_back_from_ud(peer);
+    }
+}
+
+static bool send_backlog(chime_peer_t *peer)
+{
+    while (!ucs_list_is_empty(&peer->backlog)) {
+        chime_message_t *message = ucs_list_head(&peer->backlog, chime_message_t, in_list);
+
+        if (!chime_send_message(peer->conn, message)) {
+            return false;
+        }
+        if (message->type < CHIME_HANDLERS) {
+            peer->backlog_bytes -= CHIME_HEADER_SIZE + message->length;
+        }
+        ucs_list_del(&message->in_list);
+        chime_message_free(&peer->link->spare_messages, message);
+    }
     return true;
 }
 
-/* The note that ends the dial for that key, or NULL. It stays in the mailbox. */
-static chime_event_t *find_answer(chime_link_t *link, uint64_t key)
+/*
+ * Datagrams that are acknowledged are in the receiver's inbox, which it empties before a
+ * connection's first message. So nothing overtakes them.
+ */
+static void move_to_rc(chime_peer_t *peer)
 {
-    chime_event_t *note, *answer = NULL;
+    set_state(peer, CHIME_PEER_CONNECTING);
+    if (peer->ud_view.unacknowledged != 0) {
+        chime_peer_ask_ud(peer);
+        return;
+    }
+    if (peer->ud_ep != NULL) {
+        leave_ud(peer);
+        chime_ud_cool(peer->link->ud);
+    }
+    if (!send_backlog(peer) ||
+        (peer->queue.oldest != NULL && !chime_order_take_over(peer->conn, &peer->queue))) {
+        return;
+    }
+    if (peer->is_fenced) {
+        chime_order_fence(peer->conn);
+    }
+    peer->backlogged = 0;
+    peer->is_fenced = false;
+    set_state(peer, CHIME_PEER_ON_RC);
+}
 
-    chime_events_hold(&link->events);
-    ucs_list_for_each(note, &link->events.notes, in_queue) {
-        if (answer == NULL &&
-            (note->kind == CHIME_EVENT_OPENED
-                 ? chime_container_of(note, chime_conn_t, opened)->key == key
-                 : note->kind == CHIME_EVENT_UNREACHABLE &&
-                       chime_container_of(note, chime_dial_t, note)->key == key)) {
-            answer = note;
+/* Or a shortage could close every connection before it has carried anything. */
+static bool awaits_first_use(const chime_peer_t *peer)
+{
+    return (peer->needs_rc || peer->backlogged != 0) && !peer->conn->tx.was_used &&
+           chime_seconds() - peer->conn->adopted_at < FIRST_USE_SECONDS;
+}
+
+static void close_if_asked(chime_peer_t *peer)
+{
+    chime_conn_t *conn = peer->conn;
+
+    if (!conn->is_evicted && !conn->rx.said_close) {
+        conn->state = peer->state == CHIME_PEER_ON_RC ? CHIME_CONN_OPEN : CHIME_CONN_SETTLING;
+        return;
+    }
+    if (peer->state != CHIME_PEER_CLOSING) {
+        if (awaits_first_use(peer)) {
+            conn->polls_again = true;
+            return;
         }
+        set_state(peer, CHIME_PEER_CLOSING);
+        chime_peer_expect(peer, REPLY_SECONDS);
     }
-    chime_events_release(&link->events);
-    return answer;
+    chime_rc_close(conn);
 }
 
-void chime_peer_await(chime_link_t *link, const chime_peer_t *peer)
+static bool has_settling_conn(const chime_peer_t *peer)
 {
-    const double deadline = chime_seconds() + AWAIT_SECONDS;
-    chime_event_t *answer = NULL;
-
-    while (peer->conn == NULL && (answer = find_answer(link, peer->key)) == NULL &&
-           chime_seconds() < deadline) {
-        usleep(AWAIT_STEP_US);
-    }
-    if (answer != NULL && answer->kind == CHIME_EVENT_OPENED) {
-        chime_conn_adopt_early(chime_container_of(answer, chime_conn_t, opened));
-    }
+    return peer->conn != NULL && peer->conn->state == CHIME_CONN_SETTLING;
 }
 
-static void give_up(chime_conn_t *conn)
-{
-    /* What arrived before the end is delivered. */
-    chime_progress_drain(conn->link, conn->link_cq);
-    chime_conn_fail(conn, UCS_ERR_CONNECTION_RESET, conn->cm.why_broken);
-}
-
-static void retire(chime_conn_t *conn)
-{
-    if (conn->qp != NULL) {
-        chime_progress_drain(conn->link, conn->link_cq);
-    }
-    conn->failure.undelivered = conn->peer != NULL && !ucs_list_is_empty(&conn->peer->users) &&
-                                chime_order_may_have_lost(conn);
-    chime_order_abort(conn, conn->failure.status);
-    if (conn->peer != NULL) {
-        fail_peer(conn->link, conn->peer, &conn->failure);
-    }
-
-    chime_window_release(conn);
-    if (conn->scheduled) {
-        ucs_list_del(&conn->in_scheduled);
-    }
-    if (conn->tx.in_unflushed_list) {
-        ucs_list_del(&conn->in_unflushed);
-    }
-    chime_conn_free(conn);
-}
-
-static void fail_dial(chime_link_t *link, chime_dial_t *dial)
-{
-    chime_peer_t *peer = find_peer(link, dial->key);
-
-    if (peer != NULL && peer->conn == NULL &&
-        !(peer->quiet != NULL && chime_quiet_outlives(peer, &dial->failure))) {
-        chime_peer_fail(link, peer, &dial->failure);
-    }
-    free(dial);
-}
-
-static void take_cq_event(chime_link_t *link, chime_link_cq_t *link_cq)
-{
-    link_cq->armed = false;
-    chime_progress_warm(link, link_cq);
-}
-
-unsigned chime_link_read_mail(chime_link_t *link)
+/* A callback may give the peer a connection's worth of work, but cannot free it. */
+static unsigned complete_operations(chime_peer_t *peer)
 {
     unsigned count = 0;
 
-    for (chime_event_t *note; (note = chime_event_queue_take(&link->events)) != NULL; ++count) {
-        switch (note->kind) {
-        case CHIME_EVENT_OPENED:
-            adopt(chime_container_of(note, chime_conn_t, opened));
-            break;
-        case CHIME_EVENT_BROKEN:
-            give_up(chime_container_of(note, chime_conn_t, broken));
-            break;
-        case CHIME_EVENT_STOPPED:
-            retire(chime_container_of(note, chime_conn_t, stopped));
-            break;
-        case CHIME_EVENT_UNREACHABLE:
-            fail_dial(link, chime_container_of(note, chime_dial_t, note));
-            break;
-        case CHIME_EVENT_DATAGRAMS:
-            chime_ud_warm(link);
-            break;
-        default:
-            take_cq_event(link, chime_container_of(note, chime_link_cq_t, event));
-            break;
+    for (; peer->conn != NULL &&
+           chime_queue_has_done(&peer->conn->tx.queue, peer->conn->qp->sends_done);
+         ++count) {
+        chime_queue_finish_oldest(&peer->conn->tx.queue, UCS_OK);
+    }
+    for (; chime_queue_has_done(&peer->queue, chime_peer_delivered(peer)); ++count) {
+        chime_queue_finish_oldest(&peer->queue, UCS_OK);
+    }
+    return count;
+}
+
+static unsigned serve_users(chime_peer_t *peer)
+{
+    unsigned count = complete_operations(peer);
+
+    if (!ucs_list_is_empty(&peer->waiters) && peer->state != CHIME_PEER_FAILED) {
+        count += peer->link->upcalls->resume(peer->link, peer);
+        /* A request has stopped for a reason of its own, and no news would come for it. */
+        if (!ucs_list_is_empty(&peer->waiters) && peer->state != CHIME_PEER_ON_RC &&
+            chime_peer_takes_any(peer)) {
+            chime_peer_notify(peer);
         }
     }
     return count;
 }
 
-void chime_link_say_goodbye(chime_link_t *link)
+static void report_failure(chime_peer_t *peer)
 {
-    chime_peer_t *peer;
+    chime_link_t *link = peer->link;
 
-    kh_foreach_value(&link->peers, peer, {
-        chime_conn_t *conn = peer->conn;
-
-        /* The last credit is kept for returning others, which no longer matters. */
-        if (conn != NULL && chime_tx_has_room(conn, 1) && chime_tx_credits(conn) >= 0) {
-            chime_send_control(conn, CHIME_RECORD_GOODBYE, chime_window_messages(&conn->rx));
-            chime_order_check(conn, (chime_finish_t){0});
-        }
-    });
+    /* What arrived before the end is delivered. */
+    if (link->ud != NULL) {
+        chime_ud_catch_up(link->ud);
+    }
+    complete_operations(peer);
+    while (peer->queue.oldest != NULL) {
+        chime_queue_finish_oldest(&peer->queue, peer->failure.status);
+    }
+    peer->failure.harmless &= peer->backlogged == 0;
+    peer->failure.undelivered &= !ucs_list_is_empty(&peer->users);
+    link->upcalls->fail(link, peer, &peer->failure);
+    chime_peer_free(peer);
 }
 
-void chime_link_discard_peers(chime_link_t *link)
+static bool is_spent(const chime_peer_t *peer)
 {
-    chime_event_t *note;
-    chime_peer_t *peer;
+    return ucs_list_is_empty(&peer->users) && peer->conn == NULL && !peer->has_requested &&
+           chime_peer_is_settled(peer);
+}
 
-    while ((note = chime_event_queue_take(&link->events)) != NULL) {
-        if (note->kind == CHIME_EVENT_UNREACHABLE) {
-            free(chime_container_of(note, chime_dial_t, note));
-        } else if (note->kind == CHIME_EVENT_STOPPED) {
-            chime_conn_t *conn = chime_container_of(note, chime_conn_t, stopped);
+static bool needs_worker(const chime_peer_t *peer)
+{
+    return !ucs_list_is_empty(&peer->users) || peer->queue.oldest != NULL ||
+           peer->state == CHIME_PEER_FAILED ||
+           (peer->conn != NULL && peer->conn->tx.queue.oldest != NULL);
+}
 
-            if (conn->state == CHIME_CONN_CLOSING) {
-                free(conn->peer);
-            }
-            chime_conn_free(conn);
+unsigned chime_peer_advance(chime_peer_t *peer)
+{
+    chime_link_t *link = peer->link;
+    unsigned count = 0;
+
+    chime_peer_notice_end(peer);
+    if (peer->is_auxiliary && ucs_list_is_empty(&peer->users) && peer->conn != NULL) {
+        fail_for(peer, UCS_ERR_CONNECTION_RESET, "its endpoint was destroyed");
+    }
+    if (peer->ud_ep != NULL) {
+        review_ud(peer);
+    }
+    if (has_settling_conn(peer)) {
+        peer->conn->polls_again = false;
+        chime_conn_schedule(peer->conn);
+        if (peer->state == CHIME_PEER_ON_UD || peer->state == CHIME_PEER_CONNECTING) {
+            move_to_rc(peer);
         }
     }
-    kh_foreach_value(&link->peers, peer, free(peer));
-    kh_destroy_inplace(chime_peers, &link->peers);
+
+    if (link->in_background) {
+        if (needs_worker(peer)) {
+            chime_enlist(&link->deferred, &peer->in_news);
+        }
+    } else if (peer->state == CHIME_PEER_FAILED && peer->conn == NULL) {
+        report_failure(peer);
+        return 1;
+    } else {
+        count = serve_users(peer);
+    }
+
+    if (has_settling_conn(peer)) {
+        close_if_asked(peer);
+    } else if (peer->state != CHIME_PEER_FAILED && is_spent(peer)) {
+        chime_peer_free(peer);
+    }
+    return count;
+}
+
+unsigned chime_peers_advance(chime_link_t *link)
+{
+    ucs_list_link_t taken;
+    unsigned count = 0;
+
+    ucs_list_head_init(&taken);
+    if (!link->in_background) {
+        chime_list_move(&taken, &link->deferred);
+    }
+    chime_list_move(&taken, &link->news);
+    while (!ucs_list_is_empty(&taken)) {
+        chime_peer_t *peer = ucs_list_head(&taken, chime_peer_t, in_news);
+
+        chime_delist(&peer->in_news);
+        count += chime_peer_advance(peer);
+    }
+    return count;
 }

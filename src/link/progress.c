@@ -2,6 +2,8 @@
 /* Which CQs are polled and which are armed, and the rare turns of progress. */
 #include "link/progress.h"
 
+#include "link/link.h"
+
 #include <stdio.h>
 
 CHIME_DEFINE_PROGRESS(any_link, link->path)
@@ -11,7 +13,6 @@ unsigned chime_progress_indirect(chime_link_t *link)
     return any_link_progress(link);
 }
 
-/* Returns whether every completion from now on raises an event, and none is waiting. */
 static bool arm(chime_link_t *link, chime_link_cq_t *link_cq)
 {
     if (!link_cq->armed) {
@@ -43,12 +44,62 @@ void chime_progress_warm(chime_link_t *link, chime_link_cq_t *link_cq)
     }
 }
 
+void chime_progress_sent_in_background(chime_conn_t *conn)
+{
+    if (conn->tx.awaits_room) {
+        chime_conn_schedule(conn);
+    }
+    if (chime_queue_release(&conn->tx.queue, conn->qp->sends_done)) {
+        chime_enlist(&conn->link->deferred, &conn->peer->in_news);
+    }
+}
+
 void chime_progress_drain(chime_link_t *link, chime_link_cq_t *link_cq)
 {
-    /* Nothing is posted again meanwhile, so the peers run out of credits. */
-    while (!chime_progress_finds_empty(link->path, link_cq->cq) &&
-           any_link_poll(link, link_cq->cq) == CHIME_POLL_BUDGET) {
+    chime_cq_t *cq = link_cq->cq;
+
+    /* No receive is posted again meanwhile, so the peers run out of credits. */
+    while (!chime_progress_finds_empty(link->path, cq) &&
+           (link->in_background
+                ? chime_progress_poll(link->path, link, cq, chime_progress_sent_in_background)
+                : any_link_poll(link, cq)) == CHIME_POLL_BUDGET) {
     }
+    link_cq->empty_polls = 1;
+}
+
+void chime_progress_detour(chime_conn_t *conn, char *frame, uint32_t length)
+{
+    chime_rx_t *rx = &conn->rx;
+
+    if (!chime_conn_is_adopted(conn)) {
+        return;
+    }
+    if (conn->state == CHIME_CONN_GREETING) {
+        conn->state = CHIME_CONN_SETTLING;
+        chime_conn_schedule(conn);
+    }
+    /* The peer's datagrams come before its first message here, whenever that is. */
+    if (!rx->deaf && rx->assembly == NULL &&
+        chime_field_get(CHIME_RECORD_TYPE, chime_load64(frame)) < CHIME_HANDLERS) {
+        if (conn->link->ud != NULL) {
+            chime_ud_catch_up(conn->link->ud);
+        }
+        rx->detour = false;
+    }
+    chime_receive_frame(conn, frame, length);
+}
+
+unsigned chime_progress_datagrams(chime_link_t *link)
+{
+    bool has_news = false;
+    const unsigned count = chime_ud_progress(link->ud, &has_news);
+
+    if (!has_news) {
+        return count;
+    }
+    chime_link_take_ud_news(link);
+    /* A flush of the interface may be over, which has no completion to count. */
+    return count + 1 + chime_peers_advance(link);
 }
 
 void chime_progress_failed(const chime_cqe_t *cqe)
@@ -57,12 +108,12 @@ void chime_progress_failed(const chime_cqe_t *cqe)
     char why[sizeof(conn->failure.why)];
     ucs_status_t status;
 
-    if (!chime_conn_is_workers(conn) || conn->state == CHIME_CONN_CLOSING) {
+    if (!chime_conn_is_adopted(conn) || conn->state == CHIME_CONN_ENDED) {
         return;
     }
     switch (cqe->status) {
     case IBV_WC_WR_FLUSH_ERR:
-        chime_conn_fail(conn, UCS_ERR_CONNECTION_RESET, "the connection has ended");
+        chime_conn_end(conn, UCS_ERR_CONNECTION_RESET, "the connection has ended");
         return;
     case IBV_WC_RETRY_EXC_ERR:
     case IBV_WC_RNR_RETRY_EXC_ERR:
@@ -79,23 +130,31 @@ void chime_progress_failed(const chime_cqe_t *cqe)
     }
     snprintf(why, sizeof(why), "%s (device code %#x)", ibv_wc_status_str(cqe->status),
              cqe->vendor_status);
-    chime_conn_fail(conn, status, why);
+    chime_conn_end(conn, status, why);
+}
+
+bool chime_progress_arm_all(chime_link_t *link)
+{
+    bool is_armed = true;
+
+    for (chime_link_cq_t *link_cq = link->polled; is_armed && link_cq != NULL;
+         link_cq = link_cq->next_polled) {
+        is_armed = arm(link, link_cq);
+    }
+    return is_armed;
 }
 
 ucs_status_t chime_link_arm(chime_link_t *link)
 {
-    bool quiet;
+    CHIME_INSIDE(link);
 
     /* Not in progress: another thread may sleep on the descriptor, and has yet to see it. */
     chime_events_rest(&link->events);
-    quiet = (!link->polls_datagrams || chime_ud_cool(link)) &&
-            !chime_events_pending(&link->events) && ucs_list_is_empty(&link->scheduled);
-    for (chime_link_cq_t *link_cq = link->polled; quiet && link_cq != NULL;
-         link_cq = link_cq->next_polled) {
-        quiet = arm(link, link_cq);
+    if ((!link->polls_datagrams || chime_ud_cool(link->ud)) &&
+        !chime_events_pending(&link->events) && ucs_list_is_empty(&link->scheduled) &&
+        chime_progress_arm_all(link)) {
+        return UCS_OK;
     }
-    if (!quiet) {
-        chime_events_signal(&link->events);
-    }
-    return quiet ? UCS_OK : UCS_ERR_BUSY;
+    chime_events_signal(&link->events);
+    return UCS_ERR_BUSY;
 }

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* One progress call: read the mail, poll, let waiters send, then ring and repost. */
+/* One progress call: take the events, poll, let waiters send, then ring and repost. */
 #ifndef CHIME_LINK_PROGRESS_H
 #define CHIME_LINK_PROGRESS_H
 
-#include "link/peer.h"
+#include "link/events.h"
+#include "link/ownership.h"
 #include "link/rc/receive.h"
 #include "link/rc/rma.h"
 #include "link/rc/window.h"
-#include "link/ud/ud.h"
 
 /* Completions taken from one CQ before credits and replies go out. */
 #define CHIME_POLL_BUDGET 32
@@ -23,7 +23,14 @@ void chime_progress_warm(chime_link_t *link, chime_link_cq_t *link_cq);
 /* Polls until the CQ is empty. */
 void chime_progress_drain(chime_link_t *link, chime_link_cq_t *link_cq);
 
+/* Returns whether every completion from now on raises an event, and none is waiting. */
+bool chime_progress_arm_all(chime_link_t *link);
+
+/* The rare turns. */
 void chime_progress_failed(const chime_cqe_t *cqe);
+void chime_progress_detour(chime_conn_t *conn, char *frame, uint32_t length);
+void chime_progress_sent_in_background(chime_conn_t *conn);
+unsigned chime_progress_datagrams(chime_link_t *link);
 
 /* chime_progress() on the link's own path. */
 unsigned chime_progress_indirect(chime_link_t *link);
@@ -56,7 +63,7 @@ CHIME_INLINE bool chime_progress_finds_empty(const chime_nic_path_t *nic, chime_
 }
 
 CHIME_INLINE unsigned chime_progress_poll(const chime_nic_path_t *nic, chime_link_t *link,
-                                          chime_cq_t *cq)
+                                          chime_cq_t *cq, void (*sent)(chime_conn_t *))
 {
     unsigned count = 0;
 
@@ -69,14 +76,14 @@ CHIME_INLINE unsigned chime_progress_poll(const chime_nic_path_t *nic, chime_lin
         }
         chime_events_after_completion(&link->events);
         if (chime_likely(kind == CHIME_CQE_RECEIVED)) {
-            chime_receive(link, cqe.qp->owner, cqe.length);
+            chime_receive(link, cqe.qp->owner, cqe.length, chime_progress_detour);
         } else if (chime_unlikely(kind == CHIME_CQE_FAILED)) {
             chime_cqe_t failed = {
                 .qp = cqe.qp, .status = cqe.status, .vendor_status = cqe.vendor_status};
 
             chime_progress_failed(&failed);
-        } else if (chime_conn_is_workers(cqe.qp->owner)) {
-            chime_progress_sent(cqe.qp->owner);
+        } else if (chime_conn_is_adopted(cqe.qp->owner)) {
+            sent(cqe.qp->owner);
         }
     } while (++count < CHIME_POLL_BUDGET);
 
@@ -88,15 +95,19 @@ CHIME_INLINE unsigned chime_progress_poll(const chime_nic_path_t *nic, chime_lin
 
 CHIME_INLINE bool chime_conn_has_waiters(const chime_conn_t *conn)
 {
-    return conn->peer != NULL && !ucs_list_is_empty(&conn->peer->waiters);
+    return !ucs_list_is_empty(&conn->peer->waiters);
 }
 
-/* Calls no user's code. What was sent goes first, since somebody may be waiting for it. */
-CHIME_INLINE void chime_progress_finish(const chime_nic_path_t *nic, void (*refill)(chime_conn_t *),
+/*
+ * Calls no user's code. What was sent goes first, since somebody may be waiting for it. Returns
+ * whether the next progress call must look at the connection too.
+ */
+CHIME_INLINE bool chime_progress_finish(const chime_nic_path_t *nic, void (*refill)(chime_conn_t *),
                                         chime_conn_t *conn)
 {
     chime_buffer_t *frame = conn->tx.frame;
     chime_qp_t *qp = conn->qp;
+    bool again = false;
 
     if (frame != NULL) {
         conn->tx.frame = NULL;
@@ -108,7 +119,11 @@ CHIME_INLINE void chime_progress_finish(const chime_nic_path_t *nic, void (*refi
     if (chime_ahead(conn->rx.consumed, conn->rx.refill_at) >= 0) {
         refill(conn);
     }
-    conn->tx.awaits_room = chime_conn_has_waiters(conn);
+    conn->tx.awaits_room = chime_conn_has_waiters(conn) || conn->state != CHIME_CONN_OPEN;
+    if (chime_unlikely(conn->tx.awaits_room)) {
+        /* With room and credits, waiters lack a shared buffer, which any connection may free. */
+        again = conn->state == CHIME_CONN_OPEN ? chime_conn_takes_any(conn) : conn->polls_again;
+    }
     if (chime_window_has_news(conn)) {
         chime_window_tell(conn);
         conn->tx.awaits_room |= chime_window_has_news(conn);
@@ -117,6 +132,7 @@ CHIME_INLINE void chime_progress_finish(const chime_nic_path_t *nic, void (*refi
     chime_stream_review(conn);
     chime_progress_ready_push(conn);
     chime_tx_update_limits(conn);
+    return again;
 }
 
 /* Adds the requests that have advanced to `count`: a program sleeps if progress returns 0. */
@@ -129,8 +145,12 @@ CHIME_INLINE unsigned chime_progress_scheduled(const chime_nic_path_t *nic,
 
     /* What waiters do may add to the end of the list. */
     ucs_list_for_each(conn, &link->scheduled, in_scheduled) {
-        if (chime_conn_has_waiters(conn) && conn->state == CHIME_CONN_OPEN) {
-            count += link->upcalls->resume(link, conn->peer);
+        if (chime_likely(conn->state == CHIME_CONN_OPEN)) {
+            if (chime_conn_has_waiters(conn)) {
+                count += link->upcalls->resume(link, conn->peer);
+            }
+        } else if (conn->state == CHIME_CONN_SETTLING) {
+            count += chime_peer_advance(conn->peer);
         }
     }
     link->batching = false;
@@ -138,11 +158,7 @@ CHIME_INLINE unsigned chime_progress_scheduled(const chime_nic_path_t *nic,
     ucs_list_head_init(&again);
     do {
         conn = ucs_list_extract_head(&link->scheduled, chime_conn_t, in_scheduled);
-        if (chime_likely(conn->state == CHIME_CONN_OPEN)) {
-            chime_progress_finish(nic, refill, conn);
-        }
-        /* With room and credits, they wait for a shared buffer, which any connection may free. */
-        if (chime_unlikely(chime_conn_has_waiters(conn)) && chime_conn_takes_any(conn)) {
+        if (chime_likely(chime_conn_can_post(conn)) && chime_progress_finish(nic, refill, conn)) {
             ucs_list_add_tail(&again, &conn->in_scheduled);
         } else {
             conn->scheduled = false;
@@ -168,6 +184,7 @@ CHIME_INLINE unsigned chime_progress_any(const chime_nic_path_t *nic,
                                          unsigned (*poll)(chime_link_t *, chime_cq_t *),
                                          chime_progress_scheduled_t scheduled, chime_link_t *link)
 {
+    CHIME_INSIDE(link);
     chime_link_cq_t **in_list = &link->polled;
     unsigned count = 0;
 
@@ -178,10 +195,10 @@ CHIME_INLINE unsigned chime_progress_any(const chime_nic_path_t *nic,
     link->batching = true;
 
     if (chime_unlikely(chime_events_pending(&link->events))) {
-        count = chime_link_read_mail(link);
+        count = chime_link_handle_events(link);
     }
     if (chime_unlikely(link->polls_datagrams)) {
-        count += chime_ud_progress(link);
+        count += chime_progress_datagrams(link);
     }
 
     for (chime_link_cq_t *link_cq; (link_cq = *in_list) != NULL;) {
@@ -203,7 +220,7 @@ CHIME_INLINE unsigned chime_progress_any(const chime_nic_path_t *nic,
 /* Is there one CQ to poll, and nothing else to do? */
 CHIME_INLINE bool chime_progress_is_plain(const chime_link_t *link)
 {
-    return !link->batching && !link->polls_datagrams && !chime_events_pending(&link->events) &&
+    return !link->polls_datagrams && !chime_events_pending(&link->events) &&
            link->polled != NULL && link->polled->next_polled == NULL &&
            link->scheduled.next == &link->scheduled;
 }
@@ -212,24 +229,35 @@ CHIME_INLINE bool chime_progress_is_plain(const chime_link_t *link)
 CHIME_INLINE unsigned chime_progress_plain(const chime_nic_path_t *nic,
                                            chime_progress_scheduled_t scheduled, chime_link_t *link)
 {
+    const uint8_t depth = link->depth;
     unsigned count;
 
+    /* Handlers make plain calls of their own, which end by dropping the mark. */
+    chime_link_set_depth(link, depth + 1);
+    chime_link_leave_plain(link);
     link->batching = true;
-    count = chime_progress_poll(nic, link, link->polled->cq);
+    count = chime_progress_poll(nic, link, link->polled->cq, chime_progress_sent);
     link->polled->empty_polls = count == 0;
-    return chime_progress_end(scheduled, link, count);
+    count = chime_progress_end(scheduled, link, count);
+    chime_link_set_depth(link, depth);
+    return count;
 }
 
 CHIME_INLINE unsigned chime_progress(const chime_nic_path_t *nic, unsigned (*any)(chime_link_t *),
                                      unsigned (*plain)(chime_link_t *), chime_link_t *link)
 {
+    if (!chime_link_enter_plain(link)) {
+        return any(link);
+    }
     if (chime_unlikely(!chime_progress_is_plain(link))) {
+        chime_link_leave_plain(link);
         return any(link);
     }
     if (!chime_progress_finds_empty(nic, link->polled->cq)) {
         return plain(link);
     }
     link->polled->empty_polls = 1;
+    chime_link_leave_plain(link);
     return 0;
 }
 
@@ -240,7 +268,7 @@ CHIME_INLINE unsigned chime_progress(const chime_nic_path_t *nic, unsigned (*any
 #define CHIME_DEFINE_PROGRESS(name, path)                                                          \
     static CHIME_NOINLINE unsigned name##_poll(chime_link_t *link, chime_cq_t *cq)                 \
     {                                                                                              \
-        return chime_progress_poll(path, link, cq);                                                \
+        return chime_progress_poll(path, link, cq, chime_progress_sent);                                                \
     }                                                                                              \
                                                                                                    \
     static CHIME_NOINLINE void name##_refill(chime_conn_t *conn)                                   \

@@ -48,6 +48,11 @@ size_t chime_budget_for_users(void)
     return all - MIN(all, taken);
 }
 
+bool chime_budget_is_limited(void)
+{
+    return __atomic_load_n(&limit, __ATOMIC_RELAXED) != SIZE_MAX;
+}
+
 bool chime_budget_has_bytes(size_t bytes)
 {
     const ssize_t pinned = __atomic_load_n(&pinned_for_users, __ATOMIC_RELAXED);
@@ -62,4 +67,13 @@ bool chime_budget_has_key(const chime_nic_t *nic)
 
     return __atomic_load_n(&region_count, __ATOMIC_RELAXED) + chime_pages_allocations() <
            keys - MAX(keys / RESERVED_SHARE, FEWEST_RESERVED_KEYS);
+}
+
+bool chime_budget_has_connection(const chime_nic_t *nic)
+{
+    const size_t all = __atomic_load_n(&limit, __ATOMIC_RELAXED);
+    const int keys = nic->device.attr.max_mr;
+
+    return chime_pages_total() < all - all / RESERVED_SHARE &&
+           chime_pages_allocations() < keys - keys / RESERVED_SHARE;
 }

@@ -20,7 +20,11 @@ void chime_budget_charge(ssize_t user_bytes, int regions);
 /* What all of the user's regions may pin together. */
 size_t chime_budget_for_users(void);
 
+bool chime_budget_is_limited(void);
 bool chime_budget_has_bytes(size_t bytes);
 bool chime_budget_has_key(const chime_nic_t *nic);
+
+/* Connections leave a quarter of both to buffers and regions. */
+bool chime_budget_has_connection(const chime_nic_t *nic);
 
 #endif

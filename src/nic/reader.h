@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A handler that the event thread calls while a descriptor is readable. The thread is chime's own:
- * UCX's is missing in a forked child, which would still share its epoll set with the parent.
+ * A handler that a background thread calls while a descriptor is readable. The threads are chime's
+ * own: UCX's is missing in a forked child, which would still share its epoll set with the parent.
  */
 #ifndef CHIME_NIC_READER_H
 #define CHIME_NIC_READER_H
@@ -11,12 +11,13 @@
 
 typedef void (*chime_reader_handler_t)(int fd, void *arg);
 
-/* Zero until it is started. */
+/* Zero until it is started, but for the two options. */
 typedef struct {
     int fd;
     chime_reader_handler_t handler;
     void *arg;
     bool on_edges; /* the handler is called once for each new event, and need not read */
+    bool may_block; /* it runs on the CM thread, and so never delays the event thread */
     bool started;
 } chime_reader_t;
 

@@ -71,7 +71,7 @@ static bool start_thread(void)
 {
     pthread_t thread;
 
-    return chime_thread_start(&thread, "chime-release", empty_queue) == 0 &&
+    return chime_thread_start(&thread, "chime-release", empty_queue, NULL) == 0 &&
            pthread_detach(thread) == 0;
 }
 

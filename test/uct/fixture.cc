@@ -63,7 +63,8 @@ int64_t live_objects(const std::string &kind)
     if (chime_soft_nic_counter != nullptr) {
         return soft_counter((kind + "s_live").c_str());
     }
-    const std::string command = "rdma resource show " + kind + " pid " + std::to_string(getpid());
+    /* Of all processes, since the kernel lists an object under the thread that made it. */
+    const std::string command = "rdma resource show " + kind;
     /* NOLINTNEXTLINE(cert-env33-c): the command is this file's own */
     FILE *listing = popen(command.c_str(), "r");
     int64_t lines = 0;

@@ -30,7 +30,7 @@ size_t scaled(size_t count);
 /* A counter of this process's soft NIC, or -1 on any other device. */
 int64_t soft_counter(const char *name);
 
-/* How many objects of a kind ("qp", "mr") this process has, on the soft NIC or in the kernel. */
+/* How many objects of a kind ("qp", "mr") there are: this process's on the soft NIC, else all. */
 int64_t live_objects(const std::string &kind);
 
 size_t open_descriptors();

@@ -21,7 +21,7 @@ TEST_F(Setting, OutOfRangeOrGarbledIsRefusedByName)
 
     for (const auto &[name, value] : bad) {
         EXPECT_EQ(Node(Settings{{name, value}}).status, UCS_ERR_INVALID_PARAM) << value;
-        EXPECT_EQ(take_log("UCX_CHIME_" + name + " is \"" + value + "\""), 1U);
+        EXPECT_EQ(take_log(("UCX_CHIME_" + name).append(" is \"").append(value).append("\"")), 1U);
         take_log("Invalid value for " + name);
     }
 }

@@ -6,7 +6,7 @@
 #ifndef CHIME_UCT_PRIVATE_H
 #define CHIME_UCT_PRIVATE_H
 
-#include "link/link.h"
+#include "link/common/state.h"
 
 #include <ucs/async/async_fwd.h>
 #include <ucs/config/parser.h>

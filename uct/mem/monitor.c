@@ -120,7 +120,7 @@ static int start_thread(void)
     monitor.quit_fd = eventfd(0, EFD_CLOEXEC);
     error = monitor.quit_fd < 0
                 ? errno
-                : chime_thread_start(&monitor.thread, "chime-monitor", take_reports);
+                : chime_thread_start(&monitor.thread, "chime-monitor", take_reports, NULL);
     if (error != 0) {
         close(monitor.fd);
         forget_thread();

@@ -1,105 +1,201 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Answering a peer's call. */
+/* Answering a peer's call. One that cannot be accepted yet is held for a moment. */
 #include "link/cm/state.h"
 
-#include <errno.h>
-#include <ucs/debug/log_def.h>
+/* Long enough for a connection to close, and short, since the caller holds a QP meanwhile. */
+#define HOLD_SECONDS 0.01
 
-static void reject(const chime_cm_t *cm, struct rdma_cm_id *id, chime_verdict_t verdict)
+/* A new connection brings new credits. They are withheld while this much waits for its handlers. */
+#define MAX_INBOX_BYTES (16UL << 20)
+
+typedef struct {
+    ucs_list_link_t in_held;
+    struct rdma_cm_id *id;
+    struct rdma_conn_param terms; /* but for their private data */
+    chime_handshake_t handshake;
+    chime_sockaddr_t listener;
+    double until;
+} call_t;
+
+static void send_verdict(const chime_cm_t *cm, struct rdma_cm_id *id, chime_verdict_t verdict)
 {
     const chime_handshake_t handshake = {
         .magic = CHIME_HANDSHAKE_MAGIC, .version = CHIME_WIRE_VERSION, .verdict = verdict};
+    const bool is_routine = verdict == CHIME_VERDICT_LATER || verdict >= CHIME_VERDICT_OVER_BUDGET;
 
-    ucs_log(verdict == CHIME_VERDICT_LATER ? UCS_LOG_LEVEL_DEBUG : UCS_LOG_LEVEL_DIAG,
+    ucs_log(is_routine ? UCS_LOG_LEVEL_DEBUG : UCS_LOG_LEVEL_DIAG,
             "%s: rejecting a call from %s with verdict %d", cm->link->nic->device.name,
             chime_sockaddr_name((chime_sockaddr_t *)rdma_get_peer_addr(id)).text, verdict);
     rdma_reject(id, &handshake, sizeof(handshake));
 }
 
-/* Of two calls that cross, the one from the lower token goes through. */
-static bool must_wait(chime_cm_t *cm, uint64_t key)
+static void reject(const chime_cm_t *cm, struct rdma_cm_id *id, chime_verdict_t verdict)
 {
-    const chime_line_t *line = chime_line_find(cm, key);
-
-    return line != NULL && (line->conn != NULL || cm->link->address.token < key);
+    send_verdict(cm, id, verdict);
+    rdma_destroy_id(id);
 }
 
-/* Gives the connection its line, in the place of a dial of our own. False if memory is short. */
-static bool take_line(chime_cm_t *cm, chime_conn_t *conn)
+void chime_accept_hold(chime_cm_t *cm, const struct rdma_cm_event *event)
 {
-    chime_line_t *line;
+    const struct rdma_conn_param *terms = &event->param.conn;
+    chime_handshake_t handshake;
+    const chime_verdict_t verdict = chime_handshake_read_request(
+        terms->private_data, terms->private_data_len, cm->link->address.token, &handshake);
+    call_t *call = verdict == CHIME_VERDICT_ACCEPTED ? malloc(sizeof(*call)) : NULL;
 
-    if (conn->key == 0) {
-        return true;
+    if (call == NULL) {
+        reject(cm, event->id,
+               verdict == CHIME_VERDICT_ACCEPTED ? CHIME_VERDICT_NO_RESOURCES : verdict);
+        return;
     }
-    line = chime_line_get(cm, conn->key);
-    if (line == NULL) {
+    *call = (call_t){.id = event->id,
+                     .terms = *terms,
+                     .handshake = handshake,
+                     .listener = chime_link_peer_address(cm->link, &handshake.ip, handshake.port),
+                     .until = chime_timer_clock(&cm->timer) + chime_cm_spread(cm, HOLD_SECONDS)};
+    ucs_list_add_tail(&cm->held, &call->in_held);
+}
+
+/* Gives the connection its slot, in the place of a request of our own. False if memory is short. */
+static bool take_slot(chime_cm_t *cm, chime_conn_t *conn)
+{
+    chime_cm_slot_t *slot = chime_cm_get_slot(cm, conn->id);
+
+    if (slot == NULL) {
         return false;
     }
-    if (line->dial != NULL) {
-        chime_call_cancel(cm, line->dial);
+    slot->conn = conn;
+    if (slot->request != NULL) {
+        chime_connect_cancel(cm, slot->request);
     }
-    line->conn = conn;
     return true;
 }
 
-static void accept_call(chime_cm_t *cm, chime_conn_t *conn, const struct rdma_conn_param *peers)
+static void accept_call(chime_cm_t *cm, const call_t *call, chime_conn_t *conn)
 {
     chime_handshake_t handshake;
     struct rdma_conn_param ours;
-    int error = chime_cm_equip(cm, conn);
+    int error;
 
-    if (error == 0) {
-        ours = chime_cm_terms(conn, &handshake);
-        error = chime_cm_ready(conn, peers, &ours);
-    }
-    if (error != 0 || !take_line(cm, conn)) {
+    conn->id = call->handshake.source_id;
+    conn->address = call->listener;
+    conn->accepted = true;
+    conn->cm.id = call->id;
+    call->id->context = conn;
+    chime_conn_set_terms(conn, &call->handshake);
+    ours = chime_cm_terms(conn, &handshake);
+
+    if ((error = chime_cm_init_qp(conn)) != 0 ||
+        (error = chime_cm_ready_qp(conn, &call->terms, &ours)) != 0 || !take_slot(cm, conn)) {
         ucs_log(chime_cm_log_level(error), "%s: cannot take a call from %s: %s",
                 cm->link->nic->device.name, chime_sockaddr_name(&conn->address).text,
                 strerror(error != 0 ? error : ENOMEM));
-        reject(cm, conn->cm.id, CHIME_VERDICT_NO_RESOURCES);
-        chime_cm_tear_down(cm, conn);
+        send_verdict(cm, conn->cm.id, CHIME_VERDICT_NO_RESOURCES);
+        chime_cm_tear_down(conn);
         return;
     }
 
-    /* The worker first, since the caller's hello may come before rdma_accept() returns. */
-    chime_events_post(&cm->link->events, &conn->opened, CHIME_EVENT_OPENED);
+    /* The link first, since the caller's hello may come before rdma_accept() returns. */
+    chime_count(cm->link, accepted, 1);
+    chime_link_post(cm->link, &conn->opened, CHIME_EVENT_OPENED);
+    chime_qp_cache_add(conn, 0);
     if (rdma_accept(conn->cm.id, &ours) != 0) {
-        chime_cm_break(cm, conn, "the caller has gone");
+        chime_cm_break(conn, "the caller has gone");
     }
 }
 
-void chime_answer(chime_cm_t *cm, const struct rdma_cm_event *request)
+/* Of two calls that cross, the one from the lower token goes through. */
+static bool loses_crossing(chime_cm_t *cm, uint64_t id)
 {
-    const struct rdma_conn_param *peers = &request->param.conn;
-    const uint64_t token = cm->link->address.token;
-    chime_handshake_t handshake;
-    chime_verdict_t verdict = chime_handshake_read_request(
-        peers->private_data, peers->private_data_len, token, &handshake);
-    /* When the link calls itself, the line belongs to the calling half. */
-    uint64_t key = (handshake.source_id & ~CHIME_ID_PATH) == token ? 0 : handshake.source_id;
+    const chime_cm_slot_t *slot = chime_cm_find_slot(cm, id);
+
+    return slot != NULL && slot->request != NULL && slot->request->attempt != NULL &&
+           cm->link->address.token < id;
+}
+
+/* The verdict that the call gets if it is still held at its deadline, or ACCEPTED. */
+static chime_verdict_t find_obstacle(chime_cm_t *cm, uint64_t id)
+{
+    const chime_cm_slot_t *slot = chime_cm_find_slot(cm, id);
+
+    if (slot != NULL && slot->conn != NULL) {
+        return slot->conn->cm.why_broken != NULL ? CHIME_VERDICT_BUSY : CHIME_VERDICT_LATER;
+    }
+    return __atomic_load_n(&cm->link->inbox_bytes, __ATOMIC_RELAXED) > MAX_INBOX_BYTES
+               ? CHIME_VERDICT_BUSY
+               : CHIME_VERDICT_ACCEPTED;
+}
+
+static chime_verdict_t judge_shortage(chime_cm_t *cm, const call_t *call, double now)
+{
+    if (chime_qp_cache_has_hope(cm, &call->listener)) {
+        return CHIME_VERDICT_BUSY;
+    }
+    /* Before the caller gives up, and sends its user to our log. */
+    if (now - cm->refusal.hopeless_since >= CHIME_SHORTAGE_SECONDS / 2) {
+        chime_qp_cache_log_refusal(cm);
+    }
+    return CHIME_VERDICT_NO_RESOURCES;
+}
+
+/* Returns false if the call stays held. */
+static bool serve(chime_cm_t *cm, const call_t *call, double now, unsigned *waiting)
+{
+    const uint64_t id = call->handshake.source_id;
+    const bool is_optional = call->handshake.purpose == CHIME_PURPOSE_OPTIONAL;
+    /* A link's connection to itself counts once. */
+    const bool is_counted = !chime_cm_listens_at(cm, &call->listener);
+    chime_verdict_t verdict = find_obstacle(cm, id);
     chime_conn_t *conn = NULL;
 
-    if (verdict == CHIME_VERDICT_ACCEPTED && must_wait(cm, key)) {
-        verdict = CHIME_VERDICT_LATER;
+    if (loses_crossing(cm, id)) {
+        reject(cm, call->id, CHIME_VERDICT_LATER);
+        return true;
     }
-    if (verdict == CHIME_VERDICT_ACCEPTED && key != 0 &&
-        !chime_line_is_affordable(cm, key, handshake.optional != 0)) {
-        verdict = CHIME_VERDICT_OVER_BUDGET;
+    if (verdict == CHIME_VERDICT_ACCEPTED) {
+        if (!is_optional || !is_counted || chime_cm_find_slot(cm, id) != NULL ||
+            chime_qp_cache_has_spare(cm)) {
+            conn = chime_qp_cache_take(cm, is_counted);
+        }
+        if (conn != NULL) {
+            accept_call(cm, call, conn);
+            return true;
+        }
+        if (is_optional) {
+            reject(cm, call->id, CHIME_VERDICT_OVER_BUDGET);
+            return true;
+        }
     }
-    if (verdict == CHIME_VERDICT_ACCEPTED && (conn = chime_cm_new_conn(cm, key)) == NULL) {
-        verdict = CHIME_VERDICT_NO_RESOURCES;
+    if (now < call->until) {
+        *waiting += verdict == CHIME_VERDICT_ACCEPTED;
+        chime_timer_within(&cm->timer, call->until - now);
+        return false;
     }
-    if (conn == NULL) {
-        reject(cm, request->id, verdict);
-        rdma_destroy_id(request->id);
-        return;
-    }
+    reject(cm, call->id, verdict == CHIME_VERDICT_ACCEPTED ? judge_shortage(cm, call, now) : verdict);
+    return true;
+}
 
-    conn->accepted = true;
-    conn->cm.id = request->id;
-    request->id->context = conn;
-    memcpy(&conn->address, rdma_get_peer_addr(request->id), sizeof(conn->address));
-    chime_conn_set_terms(conn, &handshake);
-    accept_call(cm, conn, peers);
+unsigned chime_accept_serve(chime_cm_t *cm)
+{
+    const double now = chime_timer_clock(&cm->timer);
+    unsigned waiting = 0;
+    call_t *call, *next;
+
+    ucs_list_for_each_safe(call, next, &cm->held, in_held) {
+        if (serve(cm, call, now, &waiting)) {
+            ucs_list_del(&call->in_held);
+            free(call);
+        }
+    }
+    return waiting;
+}
+
+void chime_accept_discard(chime_cm_t *cm)
+{
+    call_t *call, *next;
+
+    ucs_list_for_each_safe(call, next, &cm->held, in_held) {
+        reject(cm, call->id, CHIME_VERDICT_LATER);
+        free(call);
+    }
 }

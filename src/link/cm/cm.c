@@ -1,254 +1,84 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The dialer's events, and what calling and answering have in common. */
+/* The connection manager's life, and the events that drive it. */
 #include "link/cm/state.h"
 
 #include "nic/control.h"
-#include "rdma/locality.h"
-
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/sysinfo.h>
-#include <sys/timerfd.h>
-#include <ucs/debug/log_def.h>
-#include <unistd.h>
-
-#define TICK_NS (10 * 1000 * 1000)
-
-/* rxe takes 7 retries for no limit, as every device does for those of a receiver not ready. */
-#define RETRIES     6
-#define RNR_RETRIES 7
 
 /* NOLINTNEXTLINE: the analyzer cannot follow khash's flags */
-KHASH_IMPL(chime_lines, uint64_t, chime_line_t, 1, kh_int64_hash_func, kh_int64_hash_equal)
+KHASH_IMPL(chime_cm_slots, uint64_t, chime_cm_slot_t, 1, kh_int64_hash_func, kh_int64_hash_equal)
 
-chime_line_t *chime_line_find(chime_cm_t *cm, uint64_t key)
+chime_cm_slot_t *chime_cm_find_slot(chime_cm_t *cm, uint64_t id)
 {
-    khiter_t slot = kh_get(chime_lines, &cm->lines, key);
+    khiter_t place = kh_get(chime_cm_slots, &cm->slots, id);
 
-    return slot == kh_end(&cm->lines) ? NULL : &kh_val(&cm->lines, slot);
+    return place == kh_end(&cm->slots) ? NULL : &kh_val(&cm->slots, place);
 }
 
-chime_line_t *chime_line_get(chime_cm_t *cm, uint64_t key)
+chime_cm_slot_t *chime_cm_get_slot(chime_cm_t *cm, uint64_t id)
 {
     int outcome;
-    khiter_t slot = kh_put(chime_lines, &cm->lines, key, &outcome);
+    khiter_t place = kh_put(chime_cm_slots, &cm->slots, id, &outcome);
 
     if (outcome == UCS_KH_PUT_FAILED) {
         return NULL;
     }
     if (outcome != UCS_KH_PUT_KEY_PRESENT) {
-        kh_val(&cm->lines, slot) = (chime_line_t){0};
+        kh_val(&cm->slots, place) = (chime_cm_slot_t){0};
     }
-    return &kh_val(&cm->lines, slot);
+    return &kh_val(&cm->slots, place);
 }
 
-void chime_line_remove(chime_cm_t *cm, uint64_t key)
+void chime_cm_remove_slot(chime_cm_t *cm, uint64_t id)
 {
-    kh_del(chime_lines, &cm->lines, kh_get(chime_lines, &cm->lines, key));
+    kh_del(chime_cm_slots, &cm->slots, kh_get(chime_cm_slots, &cm->slots, id));
 }
 
-bool chime_line_is_affordable(chime_cm_t *cm, uint64_t key, bool optional)
+bool chime_cm_listens_at(const chime_cm_t *cm, const chime_sockaddr_t *address)
 {
-    const chime_link_t *link = cm->link;
-    unsigned long limit = link->config.max_qps;
+    const struct in6_addr own = cm->link->address.device.ip, ip = chime_sockaddr_ip(address);
 
-    if (optional) {
-        /* The device's QPs are shared out as if each CPU ran one interface. */
-        if (limit == UCS_ULUNITS_AUTO) {
-            limit = MAX(link->nic->device.attr.max_qp / get_nprocs(), 1);
-        }
-        /* A quarter is kept for operations that cannot do without. */
-        limit -= limit / 4;
-    }
-    return kh_size(&cm->lines) < limit || chime_line_find(cm, key) != NULL;
+    /* The port is in the same place in either family. */
+    return IN6_ARE_ADDR_EQUAL(&ip, &own) && ntohs(address->v4.sin_port) == cm->link->address.port;
 }
 
-static void leave_line(chime_cm_t *cm, const chime_conn_t *conn)
+double chime_cm_spread(chime_cm_t *cm, double seconds)
 {
-    const chime_line_t *line = chime_line_find(cm, conn->key);
-
-    if (line != NULL && line->conn == conn) {
-        chime_line_remove(cm, conn->key);
-    }
+    return seconds * (1 + erand48(cm->random));
 }
 
-void chime_cm_set_ticking(const chime_cm_t *cm, bool ticking)
+/* After anything that may have freed a slot or a QP. Calls that have come go before our own. */
+static void serve_waiting(chime_cm_t *cm)
 {
-    const struct timespec tick = {.tv_nsec = ticking ? TICK_NS : 0};
+    const unsigned calls = chime_accept_serve(cm);
 
-    timerfd_settime(cm->timer_fd, 0, &(struct itimerspec){tick, tick}, NULL);
-}
-
-chime_conn_t *chime_cm_new_conn(chime_cm_t *cm, uint64_t key)
-{
-    chime_conn_t *conn = calloc(1, sizeof(*conn));
-
-    if (conn != NULL) {
-        conn->link = cm->link;
-        conn->key = key;
-        ucs_list_add_tail(&cm->live, &conn->cm.in_live);
-    }
-    return conn;
-}
-
-static void on_fault(chime_qp_t *qp, enum ibv_event_type type)
-{
-    chime_conn_t *conn = qp->owner;
-
-    __atomic_store_n(&conn->cm.fault_type, type, __ATOMIC_RELAXED);
-    chime_events_post(&conn->link->cm->events, &conn->fault, CHIME_EVENT_FAULT);
-}
-
-static int move_qp(chime_conn_t *conn, enum ibv_qp_state state, const struct rdma_conn_param *ours)
-{
-    const chime_link_t *link = conn->link;
-    const chime_cm_qp_params_t params = {.reads_out = ours->initiator_depth,
-                                         .reads_in = ours->responder_resources,
-                                         .mtu = conn->mtu,
-                                         .vector = link->config.vector,
-                                         .path = chime_field_get(CHIME_ID_PATH, conn->key)};
-    struct ibv_qp_attr attr;
-    int mask;
-    int error = chime_cm_qp_attr(conn->cm.id, &params, state, &attr, &mask);
-
-    return error != 0 ? error : link->nic->ops->qp_modify(conn->qp, &attr, mask);
-}
-
-int chime_cm_equip(chime_cm_t *cm, chime_conn_t *conn)
-{
-    chime_link_cq_t *link_cq;
-    int error;
-
-    /* This thread serves every interface, and may run anywhere. */
-    chime_locality_allocate_near(&cm->link->config.home);
-    link_cq = chime_cq_set_take_place(&cm->cqs);
-    error = link_cq == NULL ? ENOMEM : chime_conn_equip(conn, link_cq, on_fault);
-    chime_locality_allocate_anywhere();
-    if (error != 0) {
-        return error;
-    }
-    error = move_qp(conn, IBV_QPS_INIT, &(struct rdma_conn_param){0});
-    if (error != 0) {
-        ucs_log(chime_cm_log_level(error), "%s: cannot initialize a QP: %s",
-                cm->link->nic->device.name, strerror(error));
-        return error;
-    }
-    chime_conn_post_first_receives(conn);
-    chime_events_before_completions(&cm->link->events);
-    return 0;
-}
-
-int chime_cm_ready(chime_conn_t *conn, const struct rdma_conn_param *peers,
-                   struct rdma_conn_param *ours)
-{
-    /* INIT once more, because only now does rdma_cm know the access rights. */
-    static const enum ibv_qp_state states[] = {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
-    int error = 0;
-
-    /* rdma_cm has turned the peer's two numbers round to our point of view. */
-    ours->initiator_depth = MIN(ours->initiator_depth, peers->initiator_depth);
-    ours->responder_resources = MIN(ours->responder_resources, peers->responder_resources);
-
-    for (size_t i = 0; i < CHIME_COUNT_OF(states) && error == 0; ++i) {
-        error = move_qp(conn, states[i], ours);
-    }
-    return error;
-}
-
-struct rdma_conn_param chime_cm_terms(const chime_conn_t *conn, chime_handshake_t *handshake)
-{
-    const chime_link_t *link = conn->link;
-    const chime_dial_t *dial = conn->cm.dial;
-
-    *handshake = (chime_handshake_t){
-        .magic = CHIME_HANDSHAKE_MAGIC,
-        .version = CHIME_WIRE_VERSION,
-        .verdict = CHIME_VERDICT_ACCEPTED,
-        .recv_depth = link->config.recv_depth,
-        .target_token = conn->key & ~CHIME_ID_PATH,
-        .source_id = link->address.token | (conn->key & CHIME_ID_PATH),
-        .probe_address = (uintptr_t)link->probe.pages.address,
-        .probe_rkey = link->probe.mr.rkey,
-        .optional = dial != NULL && dial->optional,
-        .mtu = link->port->path_mtu,
-    };
-    if (dial != NULL && dial->callee != 0) {
-        handshake->target_token = dial->callee;
-        handshake->source_id = conn->key + CHIME_NEXT_TOKEN;
-    }
-    /* One depth for both directions, since drivers disagree on which limit is which. */
-    uint8_t reads = MIN(link->nic->caps.max_reads_out, link->nic->caps.max_reads_in);
-
-    return (struct rdma_conn_param){.private_data = handshake,
-                                    .private_data_len = sizeof(*handshake),
-                                    .initiator_depth = reads,
-                                    .responder_resources = reads,
-                                    .retry_count = RETRIES,
-                                    .rnr_retry_count = RNR_RETRIES,
-                                    .qp_num = conn->qp->number};
-}
-
-/* rdma_cm does not know the QP, so on RoCE it would stay live. */
-static void hang_up(chime_conn_t *conn)
-{
-    if (conn->qp != NULL) {
-        rdma_disconnect(conn->cm.id);
-        chime_qp_halt(conn->qp);
+    chime_qp_cache_want(cm, calls, chime_connect_feed_starved(cm));
+    if (calls != 0 || !ucs_list_is_empty(&cm->starved)) {
+        chime_timer_within(&cm->timer, CHIME_QP_RETRY_SECONDS);
     }
 }
 
-void chime_cm_break(chime_cm_t *cm, chime_conn_t *conn, const char *why)
-{
-    if (conn->cm.why_broken == NULL) {
-        conn->cm.why_broken = why;
-        leave_line(cm, conn);
-        chime_events_post(&cm->link->events, &conn->broken, CHIME_EVENT_BROKEN);
-        hang_up(conn);
-    }
-}
-
-void chime_cm_tear_down(chime_cm_t *cm, chime_conn_t *conn)
-{
-    leave_line(cm, conn);
-    if (conn->cm.why_broken == NULL) {
-        hang_up(conn);
-    }
-    if (conn->qp != NULL) {
-        chime_qp_stop(conn->qp);
-    }
-    if (conn->cm.id != NULL) {
-        rdma_destroy_id(conn->cm.id);
-    }
-    chime_region_unpin(&conn->region, cm->link->nic);
-
-    chime_events_withdraw(&cm->events, &conn->fault);
-    chime_events_withdraw(&cm->events, &conn->stop);
-    ucs_list_del(&conn->cm.in_live);
-    chime_events_post(&cm->link->events, &conn->stopped, CHIME_EVENT_STOPPED);
-}
-
-static void handle_cm_event(chime_cm_t *cm, const struct rdma_cm_event *event)
+static void handle_rdma_cm_event(chime_cm_t *cm, const struct rdma_cm_event *event)
 {
     chime_conn_t *conn = event->id->context;
 
     if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        chime_answer(cm, event);
+        chime_accept_hold(cm, event);
     } else if (conn == NULL) {
-        ucs_diag("%s: listener: %s", cm->link->nic->device.name, rdma_event_str(event->event));
+        ucs_debug("%s: the listener, or a held call: %s", cm->link->nic->device.name,
+                  rdma_event_str(event->event));
     } else if (conn->cm.abandoned) {
-        chime_cm_tear_down(cm, conn);
-    } else if (conn->cm.dial != NULL) {
-        chime_call_handle_event(cm, conn, event);
+        chime_cm_tear_down(conn);
+    } else if (conn->cm.request != NULL) {
+        chime_connect_handle_event(conn, event);
     } else if (event->event == RDMA_CM_EVENT_DISCONNECTED) {
-        chime_cm_break(cm, conn, "the peer has closed the connection");
+        chime_cm_break(conn, "the peer has closed the connection");
     } else if (event->event != RDMA_CM_EVENT_ESTABLISHED &&
                event->event != RDMA_CM_EVENT_ADDR_CHANGE) {
-        chime_cm_break(cm, conn, rdma_event_str(event->event));
+        chime_cm_break(conn, rdma_event_str(event->event));
     }
 }
 
-static void on_cm_events(int fd, void *arg)
+static void on_rdma_cm_events(int fd, void *arg)
 {
     chime_cm_t *cm = arg;
     struct rdma_cm_event *got;
@@ -265,61 +95,64 @@ static void on_cm_events(int fd, void *arg)
         }
         event.param.conn.private_data = data;
         rdma_ack_cm_event(got);
-        handle_cm_event(cm, &event);
+        handle_rdma_cm_event(cm, &event);
     }
+    serve_waiting(cm);
 }
 
 static void handle_fault(chime_cm_t *cm, chime_conn_t *conn)
 {
     const char *why = ibv_event_type_str(__atomic_load_n(&conn->cm.fault_type, __ATOMIC_RELAXED));
 
-    if (conn->cm.dial != NULL) {
-        chime_call_retry(cm, conn->cm.dial, why);
+    if (conn->cm.request != NULL) {
+        chime_connect_retry(cm, conn->cm.request, why);
     } else if (!conn->cm.abandoned) {
-        chime_cm_break(cm, conn, why);
+        chime_cm_break(conn, why);
     }
 }
 
-/* The worker may have seen no more than flushed work, which a fault and a peer's close both give.
- */
-static void stop(chime_cm_t *cm, chime_conn_t *conn)
+/* The link may have seen only flushed work, which a fault and a peer's close both give. */
+static void destroy(chime_cm_t *cm, chime_conn_t *conn)
 {
-    chime_failure_t *failure = &conn->failure;
-    const size_t length = strlen(failure->why);
-
     chime_nic_handle_events(cm->link->nic);
-    if (chime_events_withdraw(&cm->events, &conn->fault)) {
+    if (chime_events_withdraw(&cm->link->cm_events, &conn->fault)) {
         handle_fault(cm, conn);
     }
-    if (conn->cm.why_broken != NULL && strcmp(failure->why, conn->cm.why_broken) != 0) {
-        snprintf(failure->why + length, sizeof(failure->why) - length, ": %s", conn->cm.why_broken);
-    }
-    chime_cm_tear_down(cm, conn);
+    chime_cm_tear_down(conn);
 }
 
-static void on_mail(int fd, void *arg)
+static void on_link_events(int fd, void *arg)
 {
     chime_cm_t *cm = arg;
-    chime_event_t *note;
+    chime_event_t *event;
 
-    chime_events_rest(&cm->events);
-    while ((note = chime_event_queue_take(&cm->events)) != NULL) {
-        if (note->kind == CHIME_EVENT_DIAL) {
-            chime_call_begin(cm, chime_container_of(note, chime_dial_t, note));
-        } else if (note->kind == CHIME_EVENT_FAULT) {
-            handle_fault(cm, chime_container_of(note, chime_conn_t, fault));
+    chime_events_rest(&cm->link->cm_events);
+    while ((event = chime_events_take(&cm->link->cm_events)) != NULL) {
+        if (event->kind == CHIME_EVENT_REQUEST) {
+            chime_connect_begin(cm, chime_container_of(event, chime_cm_request_t, event));
+        } else if (event->kind == CHIME_EVENT_FAULT) {
+            handle_fault(cm, chime_container_of(event, chime_conn_t, fault));
         } else {
-            stop(cm, chime_container_of(note, chime_conn_t, stop));
+            destroy(cm, chime_container_of(event, chime_conn_t, destroy));
         }
     }
+    serve_waiting(cm);
 }
 
-static void on_tick(int fd, void *arg)
+static void on_timer(void *arg)
 {
-    uint64_t ticks;
+    chime_cm_t *cm = arg;
+    const double now = chime_timer_clock(&cm->timer);
 
-    if (read(fd, &ticks, sizeof(ticks)) == sizeof(ticks)) {
-        chime_call_tick(arg);
+    chime_connect_tick(cm);
+    serve_waiting(cm);
+    if (now - cm->swept_at < 1) {
+        chime_timer_within(&cm->timer, 1);
+        return;
+    }
+    cm->swept_at = now;
+    if (chime_qp_cache_sweep(cm)) {
+        chime_timer_within(&cm->timer, 1);
     }
 }
 
@@ -328,13 +161,17 @@ static void on_cq_events(int fd, void *arg)
     chime_cq_set_forward_events(&((chime_cm_t *)arg)->cqs);
 }
 
-static ucs_status_t start_reading(chime_cm_t *cm)
+static ucs_status_t start(chime_cm_t *cm)
 {
-    const int fds[] = {cm->timer_fd, cm->cqs.channel.fd, cm->events.fd, cm->listener.channel->fd};
-    const chime_reader_handler_t handlers[] = {on_tick, on_cq_events, on_mail, on_cm_events};
-    ucs_status_t status = UCS_OK;
+    const int fds[] = {cm->cqs.channel.fd, cm->link->cm_events.fd, cm->listener.channel->fd};
+    const chime_reader_handler_t handlers[] = {on_cq_events, on_link_events, on_rdma_cm_events};
+    ucs_status_t status;
 
+    cm->timer.reader.may_block = true;
+    status = chime_timer_open(&cm->timer, on_timer, cm);
+    chime_qp_cache_join(cm);
     for (size_t i = 0; i < CHIME_COUNT_OF(cm->readers) && status == UCS_OK; ++i) {
+        cm->readers[i].may_block = handlers[i] != on_cq_events;
         status = chime_reader_start(&cm->readers[i], fds[i], handlers[i], cm);
     }
     return status;
@@ -343,6 +180,7 @@ static ucs_status_t start_reading(chime_cm_t *cm)
 ucs_status_t chime_cm_open(chime_link_t *link)
 {
     const char *name = link->nic->device.name;
+    const uint64_t seed = link->address.token / CHIME_NEXT_TOKEN;
     chime_cm_t *cm = calloc(1, sizeof(*cm));
     ucs_status_t status;
     int error;
@@ -351,19 +189,11 @@ ucs_status_t chime_cm_open(chime_link_t *link)
         return UCS_ERR_NO_MEMORY;
     }
     cm->link = link;
-    ucs_list_head_init(&cm->dials);
-    ucs_list_head_init(&cm->live);
+    memcpy(cm->random, &seed, sizeof(cm->random));
+    chime_lists_init(&cm->requests, &cm->starved, &cm->held, &cm->live);
 
-    cm->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (cm->timer_fd < 0) {
-        error = errno;
-        goto free_dialer;
-    }
-    if ((error = chime_events_open(&cm->events)) != 0) {
-        goto close_timer;
-    }
     if ((error = chime_cq_set_open(&cm->cqs, link)) != 0) {
-        goto close_mailbox;
+        goto free_cm;
     }
     if ((error = chime_listener_open(&cm->listener, name, &link->port->address)) != 0) {
         goto close_cqs;
@@ -371,43 +201,49 @@ ucs_status_t chime_cm_open(chime_link_t *link)
     link->address.port = cm->listener.port;
     link->cm = cm;
 
-    if ((status = start_reading(cm)) != UCS_OK) {
+    if ((status = start(cm)) != UCS_OK) {
         chime_cm_halt(cm);
         chime_cm_close(cm);
+        link->cm = NULL;
     }
     return status;
 
 close_cqs:
     chime_cq_set_close(&cm->cqs);
-close_mailbox:
-    chime_events_close(&cm->events);
-close_timer:
-    close(cm->timer_fd);
-free_dialer:
+free_cm:
     ucs_error("%s: cannot listen on %s: %s%s", name, chime_sockaddr_name(&link->port->address).text,
               strerror(error), error == EMFILE ? ". Raise the limit with \"ulimit -n\"." : "");
     free(cm);
     return UCS_ERR_IO_ERROR;
 }
 
+static void cancel_all(chime_cm_t *cm, ucs_list_link_t *requests)
+{
+    while (!ucs_list_is_empty(requests)) {
+        chime_connect_cancel(cm, ucs_list_head(requests, chime_cm_request_t, in_requests));
+    }
+}
+
 void chime_cm_halt(chime_cm_t *cm)
 {
-    chime_event_t *note;
+    chime_event_t *event;
 
     for (size_t i = CHIME_COUNT_OF(cm->readers); i > 0; --i) {
         chime_reader_stop(&cm->readers[i - 1]);
     }
+    chime_timer_stop(&cm->timer);
+    chime_qp_cache_leave(cm);
     /* First, so that calls to us are refused: their callers may be waiting here as well. */
+    chime_accept_discard(cm);
     chime_listener_stop(&cm->listener);
 
-    while (!ucs_list_is_empty(&cm->dials)) {
-        chime_call_cancel(cm, ucs_list_head(&cm->dials, chime_dial_t, in_dials));
-    }
+    cancel_all(cm, &cm->starved);
+    cancel_all(cm, &cm->requests);
     while (!ucs_list_is_empty(&cm->live)) {
-        chime_cm_tear_down(cm, ucs_list_head(&cm->live, chime_conn_t, cm.in_live));
+        chime_cm_tear_down(ucs_list_head(&cm->live, chime_conn_t, cm.in_live));
     }
-    while ((note = chime_event_queue_take(&cm->events)) != NULL) {
-        free(chime_container_of(note, chime_dial_t, note));
+    while ((event = chime_events_take(&cm->link->cm_events)) != NULL) {
+        free(chime_container_of(event, chime_cm_request_t, event));
     }
     chime_listener_close(&cm->listener);
 }
@@ -415,38 +251,21 @@ void chime_cm_halt(chime_cm_t *cm)
 void chime_cm_close(chime_cm_t *cm)
 {
     chime_cq_set_close(&cm->cqs);
-    chime_events_close(&cm->events);
-    close(cm->timer_fd);
-    kh_destroy_inplace(chime_lines, &cm->lines);
+    chime_timer_close(&cm->timer);
+    kh_destroy_inplace(chime_cm_slots, &cm->slots);
     free(cm);
 }
 
-static bool post_dial(chime_cm_t *cm, const chime_dial_t *wish)
+bool chime_cm_request(chime_link_t *link, chime_purpose_t purpose, uint64_t id, uint64_t token,
+                      const chime_sockaddr_t *address)
 {
-    chime_dial_t *dial = malloc(sizeof(*dial));
+    chime_cm_request_t *request = malloc(sizeof(*request));
 
-    if (dial != NULL) {
-        *dial = *wish;
-        chime_events_post(&cm->events, &dial->note, CHIME_EVENT_DIAL);
+    if (request != NULL) {
+        *request =
+            (chime_cm_request_t){.purpose = purpose, .id = id, .token = token, .address = *address};
+        chime_count(link, liveness_checks, purpose == CHIME_PURPOSE_CHECK);
+        chime_events_post(&link->cm_events, &request->event, CHIME_EVENT_REQUEST);
     }
-    return dial != NULL;
-}
-
-bool chime_cm_dial(chime_cm_t *cm, uint64_t key, const chime_sockaddr_t *address, bool optional)
-{
-    return post_dial(cm, &(chime_dial_t){.key = key, .address = *address, .optional = optional});
-}
-
-bool chime_cm_dial_privately(chime_cm_t *cm, uint64_t key, const chime_peer_t *shared)
-{
-    /* Under a budget of the user's, it leaves room for the connections that must be. */
-    return post_dial(cm, &(chime_dial_t){.key = key,
-                                         .address = shared->address,
-                                         .optional = cm->link->config.max_qps != UCS_ULUNITS_AUTO,
-                                         .callee = shared->key & ~CHIME_ID_PATH});
-}
-
-void chime_cm_stop(chime_cm_t *cm, chime_conn_t *conn)
-{
-    chime_events_post(&cm->events, &conn->stop, CHIME_EVENT_STOP);
+    return request != NULL;
 }

@@ -1,185 +1,300 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Calling a peer: resolve, connect, say hello, and try again while that may help. */
+/* Calling a peer: get a QP, resolve, connect, and try again while that may help. */
 #include "link/cm/state.h"
 
-#include "base/clock.h"
-#include "link/rc/send.h"
 #include "rdma/route.h"
 
-#include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <ucs/debug/log_def.h>
 
 #define RESOLVE_TIMEOUT_MS 2000
-#define FIRST_PAUSE        0.01
+#define FIRST_PAUSE        0.002
 #define LONGEST_PAUSE      1.0
+#define LONGEST_BUSY_PAUSE 0.03
+#define TICK_SECONDS       0.05
+
+/* Connections that are closed at once for the requests that wait. */
+#define EVICTION_BATCH 32
 
 /* Some iWARP stacks answer a full backlog as they answer a closed port. RoCE tells them apart. */
-#define MAX_IWARP_REFUSALS 5
+#define MAX_IWARP_RESETS  5
+#define IWARP_RESET_PAUSE 0.01
 
-static void end_attempt(chime_cm_t *cm, chime_dial_t *dial)
+static bool is_iwarp(const chime_cm_t *cm)
 {
-    chime_conn_t *conn = dial->attempt;
+    return cm->link->nic->device.protocol == CHIME_PROTOCOL_IWARP;
+}
 
-    dial->attempt = NULL;
-    if (conn != NULL && conn->cm.calling) {
-        /* On iWARP, destroying the id would block until the answer, which this thread may owe. */
-        conn->cm.dial = NULL;
+static bool has_slot(const chime_cm_request_t *request)
+{
+    return request->purpose != CHIME_PURPOSE_CHECK;
+}
+
+static void end_attempt(chime_cm_request_t *request)
+{
+    chime_conn_t *conn = request->attempt;
+
+    request->attempt = NULL;
+    if (conn != NULL && conn->cm.calling && is_iwarp(conn->link->cm)) {
+        /* Destroying the id would block until the answer, which this thread may owe. */
+        conn->cm.request = NULL;
         conn->cm.abandoned = true;
     } else if (conn != NULL) {
-        chime_cm_tear_down(cm, conn);
+        chime_cm_tear_down(conn);
     }
 }
 
-void chime_call_cancel(chime_cm_t *cm, chime_dial_t *dial)
+static void unlist(chime_cm_t *cm, chime_cm_request_t *request)
 {
-    end_attempt(cm, dial);
-    chime_line_find(cm, dial->key)->dial = NULL;
-    ucs_list_del(&dial->in_dials);
-    free(dial);
+    end_attempt(request);
+    ucs_list_del(&request->in_requests);
+    if (request->parent != NULL) {
+        request->parent->host_check = NULL;
+    }
+    if (has_slot(request)) {
+        chime_cm_slot_t *slot = chime_cm_find_slot(cm, request->id);
+
+        slot->request = NULL;
+        if (slot->conn == NULL) {
+            chime_cm_remove_slot(cm, request->id);
+        }
+    }
 }
 
-static void report(chime_cm_t *cm, chime_dial_t *dial, ucs_status_t status, const char *why)
+static void end(chime_cm_t *cm, chime_cm_request_t *request)
 {
-    dial->failure.status = status;
-    snprintf(dial->failure.why, sizeof(dial->failure.why), "%s", why);
-    chime_events_post(&cm->link->events, &dial->note, CHIME_EVENT_UNREACHABLE);
+    chime_cm_request_t *host_check = request->host_check;
+
+    if (host_check != NULL) {
+        unlist(cm, host_check);
+        free(host_check);
+    }
+    unlist(cm, request);
 }
 
-static void give_up(chime_cm_t *cm, chime_dial_t *dial, ucs_status_t status, const char *why)
+void chime_connect_cancel(chime_cm_t *cm, chime_cm_request_t *request)
 {
-    end_attempt(cm, dial);
-    chime_line_remove(cm, dial->key);
-    ucs_list_del(&dial->in_dials);
-    report(cm, dial, status, why);
+    end(cm, request);
+    free(request);
 }
 
-void chime_call_retry(chime_cm_t *cm, chime_dial_t *dial, const char *why)
+static void report(chime_cm_t *cm, chime_cm_request_t *request, ucs_status_t status,
+                   const char *why)
 {
-    ucs_debug("%s: calling %s: %s", cm->link->nic->device.name,
-              chime_sockaddr_name(&dial->address).text, why);
-    end_attempt(cm, dial);
-    snprintf(dial->failure.why, sizeof(dial->failure.why), "%s", why);
-
-    /* Spread by the token, so that callers who were refused together do not return together. */
-    dial->next_attempt =
-        chime_seconds() + dial->pause * (1 + (double)(cm->link->address.token >> 56) / 256);
-    dial->pause = MIN(2 * dial->pause, LONGEST_PAUSE);
+    request->failure.status = status;
+    snprintf(request->failure.why, sizeof(request->failure.why), "%s", why);
+    chime_link_post(cm->link, &request->event, CHIME_EVENT_ANSWER);
 }
 
-static void refused(chime_cm_t *cm, chime_dial_t *dial)
+static void answer(chime_cm_t *cm, chime_cm_request_t *request, ucs_status_t status,
+                   const char *why)
 {
-    if (cm->link->nic->device.protocol == CHIME_PROTOCOL_IWARP &&
-        ++dial->refusals < MAX_IWARP_REFUSALS) {
-        chime_call_retry(cm, dial, "nothing listens there");
+    if (request->parent != NULL) {
+        chime_connect_cancel(cm, request);
     } else {
-        give_up(cm, dial, CHIME_ERR_NOBODY_LISTENS, "nothing listens there");
+        end(cm, request);
+        report(cm, request, status, why);
     }
 }
 
-static void step_failed(chime_cm_t *cm, chime_dial_t *dial, const char *step, int error)
+static void answer_no_qp(chime_cm_t *cm, chime_cm_request_t *request, ucs_status_t status,
+                         const char *why)
 {
-    char why[sizeof(dial->failure.why)];
+    request->failure.no_qp = true;
+    answer(cm, request, status, why);
+}
 
-    if (error == ECONNREFUSED) {
-        refused(cm, dial);
+void chime_connect_retry(chime_cm_t *cm, chime_cm_request_t *request, const char *why)
+{
+    const double pause = chime_cm_spread(cm, request->pause);
+
+    ucs_debug("%s: calling %s: %s", cm->link->nic->device.name,
+              chime_sockaddr_name(&request->address).text, why);
+    if (request->parent != NULL) {
+        chime_connect_cancel(cm, request);
         return;
     }
-    snprintf(why, sizeof(why), "%s: %s", step, strerror(error));
-    chime_call_retry(cm, dial, why);
+    end_attempt(request);
+    snprintf(request->failure.why, sizeof(request->failure.why), "%s", why);
+    request->next_attempt = chime_timer_clock(&cm->timer) + pause;
+    request->pause = MIN(2 * request->pause, LONGEST_PAUSE);
+    chime_timer_within(&cm->timer, pause);
 }
 
-static void begin_attempt(chime_cm_t *cm, chime_dial_t *dial)
+/* By the peer's kernel, and not its program. */
+static void refused(chime_cm_t *cm, chime_cm_request_t *request, bool nobody_listens)
+{
+    if (request->parent != NULL) {
+        chime_liveness_host_answers(cm, request);
+        chime_connect_cancel(cm, request);
+    } else if (!nobody_listens) {
+        /* As when calls have filled the backlog of a stopped process. */
+        request->is_unanswered = true;
+        chime_connect_retry(cm, request, "its kernel rejected the call");
+    } else if (is_iwarp(cm) && ++request->resets < MAX_IWARP_RESETS) {
+        request->pause = MAX(request->pause, IWARP_RESET_PAUSE);
+        chime_connect_retry(cm, request, "nothing listens there");
+    } else {
+        request->failure.is_gone = true;
+        answer(cm, request, CHIME_ERR_NOBODY_LISTENS, "nothing listens there");
+    }
+}
+
+static void step_failed(chime_cm_t *cm, chime_cm_request_t *request, const char *step, int error)
+{
+    char why[sizeof(request->failure.why)];
+
+    if (error == ECONNREFUSED) {
+        refused(cm, request, true);
+        return;
+    }
+    request->is_unanswered = error == ETIMEDOUT;
+    snprintf(why, sizeof(why), "%s: %s", step, strerror(error));
+    chime_connect_retry(cm, request, why);
+}
+
+static void begin_attempt(chime_cm_t *cm, chime_cm_request_t *request, chime_conn_t *conn)
 {
     const chime_link_t *link = cm->link;
-    chime_conn_t *conn = chime_cm_new_conn(cm, dial->key);
-    chime_sockaddr_t source = chime_route_source(&link->port->sources, &dial->address)->address;
+    chime_sockaddr_t source = chime_route_source(&link->port->sources, &request->address)->address;
     uint8_t traffic_class = link->config.vector.traffic_class;
 
     if (conn == NULL) {
-        step_failed(cm, dial, "a new connection", ENOMEM);
+        step_failed(cm, request, "a new connection", ENOMEM);
         return;
     }
-    conn->address = dial->address;
-    conn->cm.dial = dial;
-    dial->attempt = conn;
+    conn->id = request->id;
+    conn->address = request->address;
+    conn->cm.request = request;
+    request->attempt = conn;
 
     if (rdma_create_id(cm->listener.channel, &conn->cm.id, conn, RDMA_PS_TCP) != 0 ||
         (link->config.vector.traffic_class >= 0 &&
          rdma_set_option(conn->cm.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
                          sizeof(traffic_class)) != 0) ||
         rdma_resolve_addr(conn->cm.id, &source.any, &conn->address.any, RESOLVE_TIMEOUT_MS) != 0) {
-        step_failed(cm, dial, "resolving the address", errno);
+        step_failed(cm, request, "resolving the address", errno);
     }
 }
 
-void chime_call_begin(chime_cm_t *cm, chime_dial_t *dial)
+static void try_again(chime_cm_t *cm, chime_cm_request_t *request)
 {
-    chime_line_t *line;
+    chime_conn_t *conn;
 
-    if (!chime_line_is_affordable(cm, dial->key, dial->optional)) {
-        char why[sizeof(dial->failure.why)];
+    /* iWARP makes no call without a QP. */
+    if (request->purpose == CHIME_PURPOSE_CHECK && !is_iwarp(cm)) {
+        begin_attempt(cm, request, chime_cm_new_conn(cm));
+    } else if (request->purpose != CHIME_PURPOSE_OPTIONAL) {
+        request->awaits_qp = true;
+        request->awaits_qp_since = chime_timer_clock(&cm->timer);
+        ucs_list_del(&request->in_requests);
+        ucs_list_add_tail(&cm->starved, &request->in_requests);
+    } else if (chime_qp_cache_has_spare(cm) && (conn = chime_qp_cache_take(cm, true)) != NULL) {
+        begin_attempt(cm, request, conn);
+    } else {
+        answer_no_qp(cm, request, UCS_ERR_EXCEEDS_LIMIT, "no QP is spare");
+    }
+}
 
-        snprintf(why, sizeof(why), "this interface has the %u QPs that UCX_CHIME_MAX_QPS allows",
-                 kh_size(&cm->lines));
-        dial->failure.no_qp = true;
-        report(cm, dial, UCS_ERR_EXCEEDS_LIMIT, why);
+static chime_cm_request_t *oldest_starved(chime_cm_t *cm)
+{
+    return ucs_list_is_empty(&cm->starved)
+               ? NULL
+               : ucs_list_head(&cm->starved, chime_cm_request_t, in_requests);
+}
+
+unsigned chime_connect_feed_starved(chime_cm_t *cm)
+{
+    const double now = chime_timer_clock(&cm->timer);
+    chime_cm_request_t *request;
+    chime_conn_t *conn;
+    unsigned count = 0;
+
+    while ((request = oldest_starved(cm)) != NULL) {
+        if (now < cm->calm_until || chime_qp_cache_owes_qp(cm)) {
+            return 0;
+        }
+        if ((conn = chime_qp_cache_take(cm, true)) != NULL) {
+            request->awaits_qp = false;
+            request->heard_at += now - request->awaits_qp_since;
+            ucs_list_del(&request->in_requests);
+            ucs_list_add_tail(&cm->requests, &request->in_requests);
+            begin_attempt(cm, request, conn);
+        } else if (!chime_qp_cache_has_hope(cm, NULL) &&
+                   now - cm->refusal.hopeless_since >= CHIME_SHORTAGE_SECONDS) {
+            chime_qp_cache_log_refusal(cm);
+            answer_no_qp(cm, request, UCS_ERR_NO_MEMORY, "no QP could be set up for it");
+        } else {
+            break;
+        }
+    }
+    ucs_list_for_each(request, &cm->starved, in_requests) {
+        if (++count == EVICTION_BATCH) {
+            break;
+        }
+    }
+    return count;
+}
+
+/* Returns false if the request has been dealt with. */
+static bool claim_slot(chime_cm_t *cm, chime_cm_request_t *request)
+{
+    chime_cm_slot_t *slot = chime_cm_get_slot(cm, request->id);
+
+    if (slot == NULL) {
+        report(cm, request, UCS_ERR_NO_MEMORY, "there is no memory for another peer");
+        return false;
+    }
+    if (slot->request == NULL && slot->conn == NULL) {
+        slot->request = request;
+        return true;
+    }
+    if (slot->request != NULL && request->purpose == CHIME_PURPOSE_REQUIRED) {
+        slot->request->purpose = CHIME_PURPOSE_REQUIRED;
+    }
+    free(request);
+    return false;
+}
+
+void chime_connect_begin(chime_cm_t *cm, chime_cm_request_t *request)
+{
+    if (has_slot(request) && !claim_slot(cm, request)) {
         return;
     }
-    if ((line = chime_line_get(cm, dial->key)) == NULL) {
-        report(cm, dial, UCS_ERR_NO_MEMORY, "there is no memory for another peer");
-        return;
-    }
-    if (line->dial != NULL || line->conn != NULL) {
-        free(dial);
-        return;
-    }
-
-    line->dial = dial;
-    dial->deadline = chime_seconds() + cm->link->config.connect_timeout;
-    dial->pause = FIRST_PAUSE;
-    if (ucs_list_is_empty(&cm->dials)) {
-        chime_cm_set_ticking(cm, true);
-    }
-    ucs_list_add_tail(&cm->dials, &dial->in_dials);
-    begin_attempt(cm, dial);
+    chime_timer_within(&cm->timer, TICK_SECONDS);
+    request->heard_at = chime_timer_clock(&cm->timer);
+    request->is_unanswered = true;
+    request->pause = FIRST_PAUSE;
+    ucs_list_add_tail(&cm->requests, &request->in_requests);
+    try_again(cm, request);
 }
 
 static void send_request(chime_cm_t *cm, chime_conn_t *conn)
 {
     chime_handshake_t handshake;
-    struct rdma_conn_param terms;
+    struct rdma_conn_param terms = chime_cm_terms(conn, &handshake);
+    const int error = conn->qp != NULL ? chime_cm_init_qp(conn) : 0;
 
-    if (chime_cm_equip(cm, conn) != 0) {
-        conn->cm.dial->failure.no_qp = true;
-        give_up(cm, conn->cm.dial, UCS_ERR_NO_MEMORY, "no QP could be set up for it");
-        return;
-    }
-    terms = chime_cm_terms(conn, &handshake);
-    conn->cm.calling = rdma_connect(conn->cm.id, &terms) == 0;
-    if (!conn->cm.calling) {
-        step_failed(cm, conn->cm.dial, "connecting", errno);
+    if (error != 0) {
+        step_failed(cm, conn->cm.request, "initializing the QP", error);
+    } else if (rdma_connect(conn->cm.id, &terms) != 0) {
+        step_failed(cm, conn->cm.request, "connecting", errno);
+    } else {
+        conn->cm.calling = conn->cm.request->is_unanswered = true;
     }
 }
 
 static void hand_over(chime_cm_t *cm, chime_conn_t *conn)
 {
-    chime_event_queue_t *mailbox = &cm->link->events;
-    const chime_inline_t hello = {.word_count = 1,
-                                  .words = {chime_record_header(CHIME_RECORD_EMPTY, 0)}};
+    chime_cm_request_t *request = conn->cm.request;
+    const uint64_t auxiliary_to = request->token != chime_id_token(conn->id) ? request->token : 0;
 
-    conn->cm.dial->attempt = NULL;
-    chime_call_cancel(cm, conn->cm.dial);
-    conn->cm.dial = NULL;
-    chime_line_find(cm, conn->key)->conn = conn;
-
-    /* A worker that polls the peer's reply to the hello must find the note. */
-    chime_events_hold(mailbox);
-    --conn->tx.message_credits;
-    chime_post_plain(cm->link->path, conn, &CHIME_SEND, &hello);
-    chime_events_post(mailbox, &conn->opened, CHIME_EVENT_OPENED);
-    chime_events_release(mailbox);
+    chime_cm_find_slot(cm, conn->id)->conn = conn;
+    conn->cm.request = NULL;
+    request->attempt = NULL;
+    chime_connect_cancel(cm, request);
+    chime_count(cm->link, connected, 1);
+    chime_link_post(cm->link, &conn->opened, CHIME_EVENT_OPENED);
+    chime_qp_cache_add(conn, auxiliary_to);
 }
 
 static void accepted(chime_cm_t *cm, chime_conn_t *conn, const struct rdma_cm_event *event)
@@ -189,8 +304,11 @@ static void accepted(chime_cm_t *cm, chime_conn_t *conn, const struct rdma_cm_ev
     chime_verdict_t verdict =
         chime_handshake_read_answer(peers->private_data, peers->private_data_len, &handshake);
 
+    if (verdict == CHIME_VERDICT_ACCEPTED && !has_slot(conn->cm.request)) {
+        verdict = CHIME_VERDICT_MALFORMED;
+    }
     if (verdict != CHIME_VERDICT_ACCEPTED) {
-        give_up(cm, conn->cm.dial, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
+        answer(cm, conn->cm.request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
         return;
     }
     chime_conn_set_terms(conn, &handshake);
@@ -198,48 +316,71 @@ static void accepted(chime_cm_t *cm, chime_conn_t *conn, const struct rdma_cm_ev
     /* On iWARP the event is ESTABLISHED, and the kernel has done all this. */
     if (event->event == RDMA_CM_EVENT_CONNECT_RESPONSE) {
         struct rdma_conn_param ours = chime_cm_terms(conn, &handshake);
-        int error = chime_cm_ready(conn, peers, &ours);
+        int error = chime_cm_ready_qp(conn, peers, &ours);
 
         if (error != 0 || rdma_establish(conn->cm.id) != 0) {
-            step_failed(cm, conn->cm.dial, "readying the QP", error != 0 ? error : errno);
+            step_failed(cm, conn->cm.request, "readying the QP", error != 0 ? error : errno);
             return;
         }
     }
     hand_over(cm, conn);
 }
 
-static void rejected(chime_cm_t *cm, chime_dial_t *dial, const struct rdma_cm_event *event)
+/* The peer lives, and is short of QPs. It may be sharing the device, so ours is left for it. */
+static void wait_for_room(chime_cm_t *cm, chime_cm_request_t *request, chime_verdict_t verdict)
+{
+    const double now = request->heard_at = chime_timer_clock(&cm->timer);
+
+    if (verdict != CHIME_VERDICT_NO_RESOURCES || request->refused_since == 0) {
+        request->refused_since = verdict == CHIME_VERDICT_NO_RESOURCES ? now : 0;
+    } else if (now - request->refused_since >= CHIME_SHORTAGE_SECONDS) {
+        answer_no_qp(cm, request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
+        return;
+    }
+    cm->calm_until = now + chime_cm_spread(cm, CHIME_QP_RETRY_SECONDS);
+    request->pause = MIN(request->pause, LONGEST_BUSY_PAUSE);
+    chime_connect_retry(cm, request, chime_verdict_text(verdict));
+}
+
+static void rejected(chime_cm_t *cm, chime_cm_request_t *request, const struct rdma_cm_event *event)
 {
     chime_handshake_t handshake;
     chime_verdict_t verdict = chime_handshake_read_answer(
         event->param.conn.private_data, event->param.conn.private_data_len, &handshake);
 
     if (handshake.magic != CHIME_HANDSHAKE_MAGIC) {
-        /* erdma's driver has this one status for every call that the peer's kernel ends. */
-        if (chime_cm_nobody_listens(event) ||
-            (cm->link->nic->device.quirks->resets_every_failed_connect && event->status == -ECONNRESET)) {
-            refused(cm, dial);
-        } else {
-            chime_call_retry(cm, dial, "its kernel rejected the call");
-        }
-    } else if (verdict == CHIME_VERDICT_LATER) {
-        chime_call_retry(cm, dial, chime_verdict_text(verdict));
+        refused(cm, request,
+                chime_cm_nobody_listens(event) ||
+                    (cm->link->nic->device.quirks->resets_every_failed_connect &&
+                     event->status == -ECONNRESET));
+        return;
+    }
+    request->is_unanswered = false;
+    request->resets = 0;
+    if (request->purpose == CHIME_PURPOSE_CHECK &&
+        verdict == (request->token != 0 ? CHIME_VERDICT_ALIVE : CHIME_VERDICT_WRONG_TOKEN)) {
+        answer(cm, request, UCS_OK, "");
+    } else if (verdict == CHIME_VERDICT_LATER ||
+               (verdict == CHIME_VERDICT_OVER_BUDGET && request->purpose == CHIME_PURPOSE_REQUIRED)) {
+        chime_connect_retry(cm, request, chime_verdict_text(verdict));
+    } else if (verdict == CHIME_VERDICT_BUSY || verdict == CHIME_VERDICT_NO_RESOURCES) {
+        wait_for_room(cm, request, verdict);
     } else {
-        dial->failure.no_qp =
-            verdict == CHIME_VERDICT_NO_RESOURCES || verdict == CHIME_VERDICT_OVER_BUDGET;
-        give_up(cm, dial, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
+        request->failure.is_gone = verdict == CHIME_VERDICT_WRONG_TOKEN;
+        answer(cm, request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
     }
 }
 
-void chime_call_handle_event(chime_cm_t *cm, chime_conn_t *conn, const struct rdma_cm_event *event)
+void chime_connect_handle_event(chime_conn_t *conn, const struct rdma_cm_event *event)
 {
-    chime_dial_t *dial = conn->cm.dial;
+    chime_cm_t *cm = conn->link->cm;
+    chime_cm_request_t *request = conn->cm.request;
 
     conn->cm.calling = false;
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (rdma_resolve_route(conn->cm.id, RESOLVE_TIMEOUT_MS) != 0) {
-            step_failed(cm, dial, "resolving the route", errno);
+            step_failed(cm, request, "resolving the route", errno);
         }
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
@@ -250,37 +391,50 @@ void chime_call_handle_event(chime_cm_t *cm, chime_conn_t *conn, const struct rd
         accepted(cm, conn, event);
         break;
     case RDMA_CM_EVENT_REJECTED:
-        rejected(cm, dial, event);
+        rejected(cm, request, event);
         break;
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
-        give_up(cm, dial, UCS_ERR_NO_DEVICE, "the device has been removed");
+        answer(cm, request, UCS_ERR_NO_DEVICE, "the device has been removed");
         break;
     default:
-        step_failed(cm, dial, rdma_event_str(event->event),
+        step_failed(cm, request, rdma_event_str(event->event),
                     event->status < 0 ? -event->status : ECONNRESET);
         break;
     }
 }
 
-void chime_call_tick(chime_cm_t *cm)
+static void time_out(chime_cm_t *cm, chime_cm_request_t *request)
 {
-    const double now = chime_seconds();
-    chime_dial_t *dial, *next;
+    char why[sizeof(request->failure.why)];
 
-    ucs_list_for_each_safe(dial, next, &cm->dials, in_dials) {
-        if (now >= dial->deadline) {
-            char why[sizeof(dial->failure.why)];
+    snprintf(why, sizeof(why), "no %s after %g s (UCX_CHIME_CONNECT_TIMEOUT): %.90s",
+             has_slot(request) ? "connection" : "sign of life", cm->link->config.connect_timeout,
+             request->failure.why[0] != '\0' ? request->failure.why : "no answer");
+    answer(cm, request, has_slot(request) ? UCS_ERR_UNREACHABLE : UCS_ERR_ENDPOINT_TIMEOUT, why);
+}
 
-            snprintf(why, sizeof(why),
-                     "no connection after %g s (UCX_CHIME_CONNECT_TIMEOUT): %.90s",
-                     cm->link->config.connect_timeout,
-                     dial->failure.why[0] != '\0' ? dial->failure.why : "no answer");
-            give_up(cm, dial, UCS_ERR_UNREACHABLE, why);
-        } else if (dial->attempt == NULL && now >= dial->next_attempt) {
-            begin_attempt(cm, dial);
+void chime_connect_tick(chime_cm_t *cm)
+{
+    const double now = chime_timer_clock(&cm->timer);
+    double wait = TICK_SECONDS;
+    ucs_list_link_t rest;
+
+    /* One at a time, since a request that ends takes its host check along. */
+    ucs_list_head_init(&rest);
+    chime_list_move(&rest, &cm->requests);
+    while (!ucs_list_is_empty(&rest)) {
+        chime_cm_request_t *request = ucs_list_extract_head(&rest, chime_cm_request_t, in_requests);
+
+        ucs_list_add_tail(&cm->requests, &request->in_requests);
+        if (!chime_liveness_tick(cm, request, now)) {
+            time_out(cm, request);
+        } else if (request->attempt == NULL && now >= request->next_attempt) {
+            try_again(cm, request);
+        } else if (request->attempt == NULL) {
+            wait = MIN(wait, request->next_attempt - now);
         }
     }
-    if (ucs_list_is_empty(&cm->dials)) {
-        chime_cm_set_ticking(cm, false);
+    if (!ucs_list_is_empty(&cm->requests) || !ucs_list_is_empty(&cm->starved)) {
+        chime_timer_within(&cm->timer, wait);
     }
 }

@@ -2,13 +2,8 @@
 #include "link/cm/cq_set.h"
 
 #include "nic/control.h"
-#include "nic/report.h"
 
 #include <errno.h>
-#include <stdlib.h>
-
-/* For messages only: the back end knows the true size. */
-#define TYPICAL_CQE_SIZE 32
 
 int chime_cq_set_open(chime_cq_set_t *set, chime_link_t *link)
 {
@@ -28,7 +23,7 @@ void chime_cq_set_close(chime_cq_set_t *set)
     set->link->nic->ops->channel_destroy(&set->channel);
 }
 
-static chime_link_cq_t *add_cq(chime_cq_set_t *set)
+static int add_cq(chime_cq_set_t *set)
 {
     const chime_link_t *link = set->link;
     const chime_link_config_t *config = &link->config;
@@ -41,29 +36,30 @@ static chime_link_cq_t *add_cq(chime_cq_set_t *set)
                     : chime_cq_open(link->nic, &set->channel, places * per_qp, &link_cq->cq);
 
     if (error != 0) {
-        chime_log_refusal(link->nic, UCS_LOG_LEVEL_ERROR, CHIME_RESOURCE_CQ,
-                          (size_t)config->cq_depth * TYPICAL_CQE_SIZE, error);
         free(link_cq);
-        return NULL;
+        return error;
     }
     link_cq->cq->owner = link_cq;
     link_cq->places = places;
     link_cq->next = set->all;
     set->all = link_cq;
-    return link_cq;
+    return 0;
 }
 
-chime_link_cq_t *chime_cq_set_take_place(chime_cq_set_t *set)
+int chime_cq_set_take_place(chime_cq_set_t *set, chime_link_cq_t **link_cq_p)
 {
     chime_link_cq_t *link_cq = set->all;
+    int error;
 
     while (link_cq != NULL && __atomic_load_n(&link_cq->places, __ATOMIC_ACQUIRE) == 0) {
         link_cq = link_cq->next;
     }
-    if (link_cq != NULL || (link_cq = add_cq(set)) != NULL) {
-        __atomic_sub_fetch(&link_cq->places, 1, __ATOMIC_RELAXED);
+    if (link_cq == NULL && (error = add_cq(set)) != 0) {
+        return error;
     }
-    return link_cq;
+    *link_cq_p = link_cq != NULL ? link_cq : set->all;
+    __atomic_sub_fetch(&(*link_cq_p)->places, 1, __ATOMIC_RELAXED);
+    return 0;
 }
 
 void chime_cq_set_forward_events(chime_cq_set_t *set)
@@ -74,6 +70,6 @@ void chime_cq_set_forward_events(chime_cq_set_t *set)
     while ((cq = link->nic->ops->channel_next(&set->channel)) != NULL) {
         chime_link_cq_t *link_cq = cq->owner;
 
-        chime_events_post(&link->events, &link_cq->event, CHIME_EVENT_CQ_EVENT);
+        chime_link_post(link, &link_cq->event, CHIME_EVENT_CQ);
     }
 }

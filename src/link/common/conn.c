@@ -1,16 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A connection's memory, from first to last. */
+/* A connection's resources, from first to last. */
 #include "link/common/conn.h"
 
-#include "link/rc/window.h"
 #include "nic/control.h"
-#include "nic/report.h"
 
 #include <errno.h>
-#include <stdlib.h>
-
-/* For messages only: the back end knows the true size. */
-#define TYPICAL_WQE_SIZE 128
+#include <stdio.h>
 
 int chime_conn_equip(chime_conn_t *conn, chime_link_cq_t *link_cq,
                      void (*on_fault)(chime_qp_t *, enum ibv_event_type))
@@ -26,7 +21,7 @@ int chime_conn_equip(chime_conn_t *conn, chime_link_cq_t *link_cq,
     int error;
 
     conn->link_cq = link_cq;
-    conn->tx.newest_link = &conn->tx.oldest;
+    chime_queue_init(&conn->tx.queue);
     conn->rx.detour = true;
     conn->rx.mask = attr.recv_depth - 1;
     conn->rx.ring = calloc(attr.recv_depth, sizeof(chime_buffer_t *));
@@ -34,15 +29,13 @@ int chime_conn_equip(chime_conn_t *conn, chime_link_cq_t *link_cq,
     error = conn->rx.ring == NULL ? ENOMEM
                                   : chime_qp_open(link_cq->cq, &attr, conn, on_fault, &conn->qp);
     if (error != 0) {
-        chime_log_refusal(link->nic, UCS_LOG_LEVEL_ERROR, CHIME_RESOURCE_QP,
-                          (size_t)attr.send_depth * TYPICAL_WQE_SIZE, error);
         return error;
     }
 
     needs_slots = conn->qp->max_inline < CHIME_SLOT_SIZE;
     error = chime_region_open(&conn->region, link->nic,
                               buffers_size + (needs_slots ? slots * CHIME_SLOT_SIZE : 0),
-                              IBV_ACCESS_LOCAL_WRITE, UCS_LOG_LEVEL_ERROR);
+                              IBV_ACCESS_LOCAL_WRITE, UCS_LOG_LEVEL_DEBUG);
     if (error != 0) {
         return error;
     }
@@ -65,21 +58,42 @@ void chime_conn_post_first_receives(chime_conn_t *conn)
 {
     const chime_nic_path_t *nic = conn->link->path;
 
-    chime_window_set_size(conn, CHIME_SMALL_FRAME);
     for (unsigned i = 0; i < CHIME_FIRST_CREDITS; ++i) {
-        chime_window_post(nic, conn, &conn->small_buffers[i]);
+        chime_buffer_t *buffer = conn->rx.ring[conn->rx.posted++] = &conn->small_buffers[i];
+
+        nic->post_recv(conn->qp, buffer->data, CHIME_SMALL_FRAME, buffer->lkey);
     }
     nic->recv_ring(conn->qp);
 }
 
 void chime_conn_set_terms(chime_conn_t *conn, const chime_handshake_t *handshake)
 {
-    conn->probe_address = handshake->probe_address;
-    conn->probe_rkey = handshake->probe_rkey;
+    conn->flush_address = handshake->flush_address;
+    conn->flush_rkey = handshake->flush_rkey;
     conn->tx.max_credits = handshake->recv_depth;
     conn->tx.credits_end = conn->tx.new_credits = conn->tx.message_credits = CHIME_FIRST_CREDITS;
     conn->mtu = MIN(conn->link->port->path_mtu, handshake->mtu);
     conn->tx.size = conn->tx.old_size = CHIME_SMALL_FRAME;
+}
+
+void chime_conn_end(chime_conn_t *conn, ucs_status_t status, const char *why)
+{
+    if (conn->state == CHIME_CONN_ENDED) {
+        return;
+    }
+    ucs_debug("%s: ending QP %u to %s: %s", conn->link->nic->device.name, conn->qp->number,
+              chime_sockaddr_name(&conn->address).text, why);
+
+    if (conn->tx.frame != NULL) {
+        chime_pool_put(conn->tx.frame);
+        conn->tx.frame = NULL;
+    }
+    conn->tx.plain_sends_end = conn->tx.plain_writes_end = conn->qp->sends_posted;
+    conn->was_greeting = conn->state == CHIME_CONN_GREETING;
+    conn->state = CHIME_CONN_ENDED;
+    conn->failure.status = status;
+    snprintf(conn->failure.why, sizeof(conn->failure.why), "%s", why);
+    chime_events_post(&conn->link->cm_events, &conn->destroy, CHIME_EVENT_DESTROY);
 }
 
 void chime_conn_free(chime_conn_t *conn)

@@ -1,17 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* One QP to a peer, and the protocol's state on it. Counters run freely and wrap. */
-#ifndef CHIME_LINK_CONN_H
-#define CHIME_LINK_CONN_H
+#ifndef CHIME_LINK_COMMON_CONN_H
+#define CHIME_LINK_COMMON_CONN_H
 
-#include "link/link.h"
+#include "link/common/state.h"
 
 #define CHIME_SLOT_SIZE 64U
 
+/* The last two can post. */
 typedef enum {
-    CHIME_CONN_DIALERS,  /* not the worker's yet, or never */
-    CHIME_CONN_GREETING, /* accepted; iWARP forbids sending before the caller's first frame */
+    CHIME_CONN_UNCLAIMED, /* the connection manager's: not the link's yet, or never */
+    CHIME_CONN_GREETING,  /* accepted; iWARP forbids sending before the caller's first frame */
+    CHIME_CONN_ENDED,     /* its QP is being destroyed */
+    CHIME_CONN_SETTLING,  /* its peer is moving onto it or off it, so progress looks closer */
     CHIME_CONN_OPEN,
-    CHIME_CONN_CLOSING,
 } chime_conn_state_t;
 
 typedef struct {
@@ -28,20 +30,18 @@ typedef struct {
     uint32_t last_signalled;
     uint32_t last_read; /* or atomic */
     unsigned unsignalled_buffers;
-    chime_buffer_t *oldest; /* what waits for a completion, in order */
-    chime_buffer_t **newest_link;
+    chime_queue_t queue; /* by the QP's sends_done */
 
-    /* Collects the messages of one progress call. */
+    /* Collects the messages of one progress call, or of a stream. */
     chime_buffer_t *frame;
     uint32_t frame_length;
     uint32_t frame_capacity;
-    unsigned joined; /* messages that have joined a frame in this call */
+    unsigned joined; /* messages that have joined a frame since the last review */
 
     /* See stream.h. */
     bool streaming;
     bool held;
     uint32_t burst_end;
-    double streamed_at;
 
     /* The peer's buffers: the newest `new_credits` credits have `size`, any before `old_size`. */
     uint32_t size;
@@ -57,6 +57,9 @@ typedef struct {
     bool fence_writes;
     bool awaits_reads; /* a fence that the NIC cannot keep: nothing goes before last_read is done */
     uint32_t flushed_at;
+    bool was_used;
+    bool sent_close; /* either of these is its last frame */
+    bool sent_goodbye;
 } chime_tx_t;
 
 typedef struct {
@@ -81,19 +84,17 @@ typedef struct {
     chime_buffer_t *spare_small;
     chime_buffer_t *spare_large;
 
-    /* How busy the peer is. */
+    /* How much the peer sends. */
     uint32_t control_frames;
     uint32_t messages_seen;
     uint64_t seen_in_round;
 
-    /* A message that came in several frames. */
-    char *assembly;
-    uint64_t assembly_header;
-    uint32_t assembled;
+    chime_message_t *assembly; /* a message that comes in several frames */
     bool deaf;
 
     bool said_goodbye;
-    uint32_t frames_taken; /* of those with our messages, by the peer's goodbye */
+    bool said_close;
+    uint32_t frames_taken; /* of those with our messages, by either of these records */
 } chime_rx_t;
 
 struct chime_conn {
@@ -104,48 +105,68 @@ struct chime_conn {
     chime_tx_t tx;
     chime_rx_t rx;
 
-    chime_peer_t *peer; /* NULL for the accepted half of a link's connection to itself */
+    chime_peer_t *peer; /* NULL only before it is adopted, or once it has ended */
     ucs_list_link_t in_scheduled;
     ucs_list_link_t in_unflushed;
-    ucs_list_link_t in_busy;
-    uint64_t probe_address;
-    uint32_t probe_rkey;
-    enum ibv_mtu mtu; /* the smaller of the two ports' */
+    ucs_list_link_t in_large_rings;
+    bool is_evicted;
+    bool was_greeting; /* when it ended */
+    bool polls_again;  /* it waits for something that gives no completion */
+    double adopted_at;
     chime_failure_t failure;
 
     /* Constant from the hand-over on. */
-    uint64_t key; /* 0 if it has no peer */
-    chime_sockaddr_t address;
+    uint64_t id;
+    chime_sockaddr_t address; /* of the peer's listener */
     bool accepted;
+    uint64_t flush_address;
+    uint32_t flush_rkey;
+    enum ibv_mtu mtu; /* the smaller of the two ports' */
     chime_link_cq_t *link_cq;
     chime_region_t region;
     chime_buffer_t small_buffers[CHIME_FIRST_CREDITS];
-    chime_event_t opened, broken, stopped, fault, stop;
+    chime_event_t opened, evict, broken, destroyed, fault, destroy;
 
-    /* The dialer's. */
+    /* Owned by the CM thread. */
     struct {
         struct rdma_cm_id *id;
-        struct chime_dial *dial; /* until the hand-over */
-        bool calling;            /* rdma_connect() has had no answer */
-        bool abandoned;          /* and no dial waits for one */
+        struct chime_cm_request *request; /* until the hand-over */
+        bool calling;                     /* rdma_connect() has had no answer */
+        bool abandoned;                   /* and no request waits for one */
         const char *why_broken;
         enum ibv_event_type fault_type;
         ucs_list_link_t in_live;
     } cm;
+
+    /* Under the lock of the process's QP cache. */
+    struct {
+        ucs_list_link_t in_cache;
+        bool holds_qp;
+        bool is_counted;       /* against UCX_CHIME_MAX_QPS */
+        uint64_t auxiliary_to; /* the peer's token, if we made it as an auxiliary one */
+        uint32_t activity;     /* at the last look */
+        double active_at;
+        double leaving_since; /* or 0 */
+    } cache;
 };
 
-/* The cm. Creates the QP and its first buffers. Logs a failure, and returns 0 or an errno. */
+/* The connection manager calls these three. This one creates the QP, and returns 0 or an errno. */
 int chime_conn_equip(chime_conn_t *conn, chime_link_cq_t *link_cq,
                      void (*on_fault)(chime_qp_t *, enum ibv_event_type));
-
-/* The cm, once the QP takes receives. */
+/* Once the QP takes receives. */
 void chime_conn_post_first_receives(chime_conn_t *conn);
-
-/* The cm, once it has the peer's handshake. */
 void chime_conn_set_terms(chime_conn_t *conn, const chime_handshake_t *handshake);
 
-/* Once it is stopped, and its CQ has been found empty. */
+/* Stops posting, and has the connection manager destroy the QP. Only the first call counts. */
+void chime_conn_end(chime_conn_t *conn, ucs_status_t status, const char *why);
+
+/* Once its QP is destroyed, and its CQ has been found empty. */
 void chime_conn_free(chime_conn_t *conn);
+
+CHIME_INLINE bool chime_conn_can_post(const chime_conn_t *conn)
+{
+    return conn->state >= CHIME_CONN_SETTLING;
+}
 
 /* Has the connection looked at before this progress call, or the next, returns. */
 CHIME_INLINE void chime_conn_schedule(chime_conn_t *conn)
@@ -163,10 +184,13 @@ CHIME_INLINE void chime_conn_schedule_and_wake(chime_conn_t *conn)
     chime_events_wake(&conn->link->events);
 }
 
-/* How far counter `a` is ahead of `b`. */
-CHIME_INLINE int32_t chime_ahead(uint32_t a, uint32_t b)
+/* Has progress advance its peer. */
+CHIME_INLINE void chime_conn_unsettle(chime_conn_t *conn)
 {
-    return (int32_t)(a - b);
+    if (conn->state == CHIME_CONN_OPEN) {
+        conn->state = CHIME_CONN_SETTLING;
+    }
+    chime_conn_schedule(conn);
 }
 
 #endif

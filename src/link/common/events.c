@@ -5,90 +5,80 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-int chime_events_open(chime_event_queue_t *mailbox)
+int chime_events_open(chime_event_queue_t *queue)
 {
-    *mailbox = (chime_event_queue_t){.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                                     .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
-    ucs_list_head_init(&mailbox->notes);
-    return mailbox->fd < 0 ? errno : 0;
+    *queue = (chime_event_queue_t){.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                                   .lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+    ucs_list_head_init(&queue->events);
+    return queue->fd < 0 ? errno : 0;
 }
 
-void chime_events_close(chime_event_queue_t *mailbox)
+void chime_events_close(chime_event_queue_t *queue)
 {
-    close(mailbox->fd);
+    close(queue->fd);
 }
 
-void chime_events_hold(chime_event_queue_t *mailbox)
+void chime_events_post(chime_event_queue_t *queue, chime_event_t *event, chime_event_kind_t kind)
 {
-    pthread_mutex_lock(&mailbox->lock);
-}
-
-void chime_events_release(chime_event_queue_t *mailbox)
-{
-    pthread_mutex_unlock(&mailbox->lock);
-}
-
-void chime_events_post(chime_event_queue_t *mailbox, chime_event_t *note, chime_event_kind_t kind)
-{
-    chime_events_hold(mailbox);
-    if (!note->posted) {
-        /* The reader may still be looking at a note that comes again. */
-        if (note->kind != kind) {
-            note->kind = kind;
+    pthread_mutex_lock(&queue->lock);
+    if (!event->posted) {
+        /* The reader may still be looking at an event that comes again. */
+        if (event->kind != kind) {
+            event->kind = kind;
         }
-        note->posted = true;
-        ucs_list_add_tail(&mailbox->notes, &note->in_queue);
+        event->posted = true;
+        ucs_list_add_tail(&queue->events, &event->in_queue);
     }
-    __atomic_store_n(&mailbox->pending, true, __ATOMIC_RELAXED);
-    chime_events_signal(mailbox);
-    chime_events_release(mailbox);
+    chime_events_raise(queue);
+    chime_events_signal(queue);
+    pthread_mutex_unlock(&queue->lock);
 }
 
-void chime_events_signal(chime_event_queue_t *mailbox)
+void chime_events_signal(chime_event_queue_t *queue)
 {
-    chime_events_hold(mailbox);
-    if (!__atomic_exchange_n(&mailbox->signalled, true, __ATOMIC_RELAXED)) {
-        eventfd_write(mailbox->fd, 1);
+    pthread_mutex_lock(&queue->lock);
+    if (!__atomic_exchange_n(&queue->signalled, true, __ATOMIC_RELAXED)) {
+        eventfd_write(queue->fd, 1);
     }
-    chime_events_release(mailbox);
+    pthread_mutex_unlock(&queue->lock);
 }
 
-void chime_events_rest(chime_event_queue_t *mailbox)
+void chime_events_rest(chime_event_queue_t *queue)
 {
     eventfd_t count;
 
-    chime_events_hold(mailbox);
-    if (__atomic_exchange_n(&mailbox->signalled, false, __ATOMIC_RELAXED)) {
-        eventfd_read(mailbox->fd, &count);
+    pthread_mutex_lock(&queue->lock);
+    if (__atomic_exchange_n(&queue->signalled, false, __ATOMIC_RELAXED)) {
+        eventfd_read(queue->fd, &count);
     }
-    chime_events_release(mailbox);
+    pthread_mutex_unlock(&queue->lock);
 }
 
-bool chime_events_withdraw(chime_event_queue_t *mailbox, chime_event_t *note)
+bool chime_events_withdraw(chime_event_queue_t *queue, chime_event_t *event)
 {
     bool posted;
 
-    chime_events_hold(mailbox);
-    posted = note->posted;
+    pthread_mutex_lock(&queue->lock);
+    posted = event->posted;
     if (posted) {
-        note->posted = false;
-        ucs_list_del(&note->in_queue);
+        event->posted = false;
+        ucs_list_del(&event->in_queue);
     }
-    chime_events_release(mailbox);
+    pthread_mutex_unlock(&queue->lock);
     return posted;
 }
 
-chime_event_t *chime_event_queue_take(chime_event_queue_t *mailbox)
+chime_event_t *chime_events_take(chime_event_queue_t *queue)
 {
-    chime_event_t *note = NULL;
+    chime_event_t *event = NULL;
 
-    chime_events_hold(mailbox);
-    if (!ucs_list_is_empty(&mailbox->notes)) {
-        note = ucs_list_head(&mailbox->notes, chime_event_t, in_queue);
-        chime_events_withdraw(mailbox, note);
+    pthread_mutex_lock(&queue->lock);
+    if (!ucs_list_is_empty(&queue->events)) {
+        event = ucs_list_head(&queue->events, chime_event_t, in_queue);
+        chime_events_withdraw(queue, event);
     } else {
-        __atomic_store_n(&mailbox->pending, false, __ATOMIC_RELAXED);
+        __atomic_store_n(&queue->pending, false, __ATOMIC_RELAXED);
     }
-    chime_events_release(mailbox);
-    return note;
+    pthread_mutex_unlock(&queue->lock);
+    return event;
 }

@@ -33,8 +33,11 @@ chime_verdict_t chime_handshake_read_request(const void *data, size_t length, ui
     if (verdict != CHIME_VERDICT_ACCEPTED) {
         return verdict;
     }
-    return handshake->target_token == own_token ? check_terms(handshake, length)
-                                                : CHIME_VERDICT_WRONG_TOKEN;
+    if (handshake->target_token != own_token) {
+        return CHIME_VERDICT_WRONG_TOKEN;
+    }
+    return handshake->purpose == CHIME_PURPOSE_CHECK ? CHIME_VERDICT_ALIVE
+                                                     : check_terms(handshake, length);
 }
 
 chime_verdict_t chime_handshake_read_answer(const void *data, size_t length,
@@ -48,7 +51,7 @@ chime_verdict_t chime_handshake_read_answer(const void *data, size_t length,
     switch (handshake->verdict) {
     case CHIME_VERDICT_ACCEPTED:
         return check_terms(handshake, length);
-    case CHIME_VERDICT_LATER ... CHIME_VERDICT_OVER_BUDGET:
+    case CHIME_VERDICT_LATER ... CHIME_VERDICT_ALIVE:
         return (chime_verdict_t)handshake->verdict;
     default:
         return CHIME_VERDICT_MALFORMED;
@@ -65,6 +68,8 @@ const char *chime_verdict_text(chime_verdict_t verdict)
         [CHIME_VERDICT_MALFORMED] = "its handshake is not chime's",
         [CHIME_VERDICT_NO_RESOURCES] = "it cannot create a QP or pin memory; its log says which",
         [CHIME_VERDICT_OVER_BUDGET] = "it has all the QPs that its UCX_CHIME_MAX_QPS allows",
+        [CHIME_VERDICT_BUSY] = "it is making room for the connection",
+        [CHIME_VERDICT_ALIVE] = "it is alive",
     };
 
     return texts[verdict];

@@ -28,6 +28,10 @@ enum {
     CHIME_RECORD_RESIZE,
     /* One word: the interface is closing, and has taken that many frames with messages. */
     CHIME_RECORD_GOODBYE,
+    /* The same word: all that the sender has posted is placed, and it will post no more. */
+    CHIME_RECORD_CLOSE,
+    /* A whole datagram, for which UD has brought no acknowledgement. */
+    CHIME_RECORD_DATAGRAM,
 };
 
 /* Both are odd multiples of a cache line, so that buffers in a row spread over the cache. */
@@ -43,8 +47,19 @@ CHIME_INLINE uint64_t chime_record_header(unsigned type, uint32_t length)
     return type | chime_field(CHIME_RECORD_LENGTH, length);
 }
 
-/* An interface's token is random but for these bits, where a connection's key has its path. */
+/* An interface's token is random but for these bits, where a connection id has its path. */
 #define CHIME_ID_PATH CHIME_BITS(3, 0)
+
+/*
+ * The ids that follow an interface's own token are its aliases. It calls under one when it calls
+ * itself, and for each auxiliary connection, so that the callee takes it for another interface.
+ */
+#define CHIME_NEXT_TOKEN (CHIME_ID_PATH + 1)
+
+CHIME_INLINE uint64_t chime_id_token(uint64_t id)
+{
+    return id & ~CHIME_ID_PATH;
+}
 
 typedef struct {
     uint8_t protocol; /* a chime_protocol_t */
@@ -67,13 +82,21 @@ CHIME_ASSERT_SIZE(chime_iface_address_t, 32);
 
 typedef enum {
     CHIME_VERDICT_ACCEPTED = 1,
-    CHIME_VERDICT_LATER, /* a connection for this key exists, or is on its way to the caller */
+    CHIME_VERDICT_LATER, /* a connection with this id exists, or is on its way to the caller */
     CHIME_VERDICT_WRONG_TOKEN,
     CHIME_VERDICT_WRONG_VERSION,
     CHIME_VERDICT_MALFORMED,
     CHIME_VERDICT_NO_RESOURCES,
-    CHIME_VERDICT_OVER_BUDGET,
+    CHIME_VERDICT_OVER_BUDGET, /* for an optional connection */
+    CHIME_VERDICT_BUSY,        /* it is closing a connection to make room, and will be ready */
+    CHIME_VERDICT_ALIVE,       /* the answer to a liveness check */
 } chime_verdict_t;
+
+typedef enum {
+    CHIME_PURPOSE_REQUIRED,
+    CHIME_PURPOSE_OPTIONAL, /* the caller can do with datagrams */
+    CHIME_PURPOSE_CHECK,    /* a liveness check, which is never accepted */
+} chime_purpose_t;
 
 #define CHIME_HANDSHAKE_MAGIC 0x656d6863U /* "chme" */
 
@@ -87,16 +110,20 @@ typedef struct {
     uint16_t recv_depth; /* the most credits that the sender of this will ever have given */
     uint64_t target_token;
     uint64_t source_id;
-    uint64_t probe_address; /* 8 bytes that may be read, to learn that earlier work is placed */
-    uint32_t probe_rkey;
-    uint8_t optional; /* not 0 if the caller can do with datagrams */
-    uint8_t mtu;      /* an ibv_mtu: the largest packet that the sender's port takes */
-    uint16_t reserved;
+    uint64_t flush_address; /* 8 bytes that may be read, to learn that earlier work is placed */
+    uint32_t flush_rkey;
+    uint8_t purpose;
+    uint8_t mtu; /* an ibv_mtu: the largest packet that the sender's port takes */
+
+    /* The sender's listener. */
+    uint16_t port;
+    struct in6_addr ip;
 } chime_handshake_t;
-CHIME_ASSERT_SIZE(chime_handshake_t, 40); /* a RoCE request has room for 56 */
+CHIME_ASSERT_SIZE(chime_handshake_t, 56); /* all that a RoCE request has room for */
 CHIME_ASSERT_OFFSET(chime_handshake_t, verdict, 5);
-CHIME_ASSERT_OFFSET(chime_handshake_t, probe_rkey, 32);
+CHIME_ASSERT_OFFSET(chime_handshake_t, flush_rkey, 32);
 CHIME_ASSERT_OFFSET(chime_handshake_t, mtu, 37);
+CHIME_ASSERT_OFFSET(chime_handshake_t, ip, 40);
 
 /* Private data may be padded, short or absent. Each returns ACCEPTED or what is wrong with it. */
 chime_verdict_t chime_handshake_read_request(const void *data, size_t length, uint64_t own_token,

@@ -3,8 +3,8 @@
  * The send queue's books: room, credits, signalling, and what waits for a completion. `nic` is a
  * constant wherever speed matters, and the link's path elsewhere.
  */
-#ifndef CHIME_LINK_POST_H
-#define CHIME_LINK_POST_H
+#ifndef CHIME_LINK_RC_POST_H
+#define CHIME_LINK_RC_POST_H
 
 #include "link/common/conn.h"
 
@@ -30,17 +30,20 @@ CHIME_INLINE int chime_tx_room(const chime_conn_t *conn)
 }
 
 /*
- * Users leave one credit, which only a frame that returns credits may spend. So two sides can
- * never both be without: the last frame of each has given the other some.
+ * Users leave two credits. Only a frame that returns credits may spend the first, so two sides can
+ * never both be without: the last frame of each has given the other some. The second is for the
+ * connection's last frame, a close or a goodbye.
  */
+#define CHIME_RESERVED_CREDITS 2
+
 CHIME_INLINE int chime_tx_credits(const chime_conn_t *conn)
 {
-    return chime_ahead(conn->tx.credits_end, conn->qp->sends_posted) - 1;
+    return chime_ahead(conn->tx.credits_end, conn->qp->sends_posted) - CHIME_RESERVED_CREDITS;
 }
 
 CHIME_INLINE bool chime_tx_has_room(const chime_conn_t *conn, unsigned wqes)
 {
-    return conn->state == CHIME_CONN_OPEN && chime_tx_room(conn) >= (int)wqes;
+    return chime_conn_can_post(conn) && chime_tx_room(conn) >= (int)wqes;
 }
 
 CHIME_INLINE bool chime_tx_has_frames(const chime_conn_t *conn, unsigned frames)
@@ -50,7 +53,7 @@ CHIME_INLINE bool chime_tx_has_frames(const chime_conn_t *conn, unsigned frames)
 
 CHIME_INLINE bool chime_tx_next_is_old(const chime_conn_t *conn)
 {
-    return chime_tx_credits(conn) >= (int)conn->tx.new_credits;
+    return chime_tx_credits(conn) + CHIME_RESERVED_CREDITS > (int)conn->tx.new_credits;
 }
 
 CHIME_INLINE uint32_t chime_tx_next_size(const chime_conn_t *conn)
@@ -71,7 +74,8 @@ CHIME_INLINE void chime_tx_update_limits(chime_conn_t *conn)
     uint32_t posted = conn->qp->sends_posted;
     int plain = 0;
 
-    if (tx->dirty && tx->next_flags == 0 && conn->state == CHIME_CONN_OPEN) {
+    chime_assert(tx->frame == NULL || conn->link->batching);
+    if (tx->dirty && tx->next_flags == 0 && chime_conn_can_post(conn)) {
         int before_signal =
             chime_ahead(tx->last_signalled + conn->link->signal_interval, posted) - 1;
 
@@ -110,7 +114,7 @@ CHIME_INLINE void chime_tx_mark_dirty(chime_conn_t *conn)
     if (chime_likely(conn->tx.dirty)) {
         return;
     }
-    conn->tx.dirty = true;
+    conn->tx.dirty = conn->tx.was_used = true;
     conn->tx.only_checks = false;
     /* One operation and a flush is a common pattern, which this spares a second WQE on RoCE. */
     conn->tx.next_flags |= CHIME_WR_SIGNAL;
@@ -128,6 +132,11 @@ CHIME_INLINE void chime_tx_prepare(chime_conn_t *conn, chime_wr_t *wr)
     uint32_t number = conn->qp->sends_posted + 1;
     /* READs keep their order anyway. */
     unsigned kept = wr->opcode == CHIME_WR_READ ? CHIME_WR_FENCE : 0;
+
+    chime_assert(chime_conn_can_post(conn) && tx->frame == NULL);
+    chime_assert(chime_ahead(number, conn->qp->sends_done) <= (int)link->config.send_depth);
+    chime_assert(wr->opcode != CHIME_WR_SEND ||
+                 (chime_ahead(tx->credits_end, number) >= 0 && !tx->sent_close));
 
     wr->flags |= tx->next_flags & ~kept;
     tx->next_flags &= kept;
@@ -181,15 +190,6 @@ CHIME_INLINE void chime_post_gather(const chime_nic_path_t *nic, chime_conn_t *c
     nic->post_gather(conn->qp, &wr, sges, count);
 }
 
-/* Keeps the buffer until that many sends are done. */
-CHIME_INLINE void chime_tx_await(chime_conn_t *conn, chime_buffer_t *buffer, uint32_t done_at)
-{
-    buffer->done_at = done_at;
-    buffer->next = NULL;
-    *conn->tx.newest_link = buffer;
-    conn->tx.newest_link = &buffer->next;
-}
-
 /* For a send buffer that the next WQE will hold. A few may wait for a later WQE's signal. */
 CHIME_INLINE void chime_tx_lend(chime_conn_t *conn, chime_buffer_t *buffer)
 {
@@ -198,7 +198,7 @@ CHIME_INLINE void chime_tx_lend(chime_conn_t *conn, chime_buffer_t *buffer)
         conn->link->unsignalled_buffers >= CHIME_LINK_UNSIGNALLED_BUFFERS) {
         conn->tx.next_flags |= CHIME_WR_SIGNAL;
     }
-    chime_tx_await(conn, buffer, conn->qp->sends_posted + 1);
+    chime_queue_add(&conn->tx.queue, buffer, conn->qp->sends_posted + 1);
 }
 
 /* Posts the start of a send buffer, and takes the buffer over. */

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "link/rc/receive.h"
 
-#include "link/peer.h"
 #include "link/rc/post.h"
-#include "link/ud/ud.h"
 
 #include <stdlib.h>
 
@@ -13,7 +11,7 @@
 static bool stop_listening(chime_conn_t *conn, ucs_status_t status, const char *why)
 {
     conn->rx.deaf = conn->rx.detour = true;
-    chime_conn_fail(conn, status, why);
+    chime_conn_end(conn, status, why);
     return false;
 }
 
@@ -62,7 +60,7 @@ static bool take_credits(chime_conn_t *conn, uint32_t credits)
 {
     chime_tx_t *tx = &conn->tx;
 
-    if (chime_tx_credits(conn) + 1 + credits > tx->max_credits) {
+    if (chime_tx_credits(conn) + CHIME_RESERVED_CREDITS + credits > tx->max_credits) {
         return refuse(conn, "it gave more credits than it has buffers");
     }
     tx->credits_end += credits;
@@ -87,36 +85,28 @@ static bool take_resize(chime_conn_t *conn, uint64_t size)
 static bool assemble(chime_conn_t *conn, const char *bytes, size_t count)
 {
     chime_rx_t *rx = &conn->rx;
-    uint64_t header = rx->assembly_header;
-    size_t missing = chime_field_get(CHIME_RECORD_LENGTH, header) - rx->assembled;
+    chime_message_t *message = rx->assembly;
 
-    if (count > missing) {
+    if (count > (size_t)message->length - message->filled) {
         return refuse(conn, "it sent a fragment past the end of its message");
     }
-    memcpy(rx->assembly + rx->assembled, bytes, count);
-    rx->assembled += count;
-    rx->detour = count < missing;
-
-    if (count == missing) {
-        rx->assembly_header = 0;
-        deliver(conn->link, header, rx->assembly, 0);
-        free(rx->assembly);
+    rx->detour = !chime_message_append(message, bytes, count);
+    if (!rx->detour) {
         rx->assembly = NULL;
+        chime_message_deliver(conn->link->handlers, message);
+        chime_message_free(&conn->link->spare_messages, message);
     }
     return false;
 }
 
 static bool begin_assembly(chime_conn_t *conn, uint64_t header, const char *bytes, size_t count)
 {
-    chime_rx_t *rx = &conn->rx;
-
-    /* Not kept between messages: it is the quiet peers that need one, and they are many. */
-    rx->assembly = malloc(chime_field_get(CHIME_RECORD_LENGTH, header));
-    if (rx->assembly == NULL) {
+    conn->rx.assembly =
+        chime_message_new(&conn->link->spare_messages, chime_field_get(CHIME_RECORD_TYPE, header),
+                          chime_field_get(CHIME_RECORD_LENGTH, header));
+    if (conn->rx.assembly == NULL) {
         return stop_listening(conn, UCS_ERR_NO_MEMORY, "there is no memory to join its fragments");
     }
-    rx->assembly_header = header;
-    rx->assembled = 0;
     return assemble(conn, bytes, count);
 }
 
@@ -150,6 +140,11 @@ static CHIME_NOINLINE bool receive_record(chime_conn_t *conn, char *record, cons
         return begin_assembly(conn, header, payload, end - payload);
     }
 
+    if (type == CHIME_RECORD_DATAGRAM && size <= end - payload) {
+        return conn->link->take_datagram(conn->link, payload, size) ||
+               refuse(conn, "it sent a datagram that cannot be taken");
+    }
+
     ++conn->rx.control_frames;
     if (type == CHIME_RECORD_EMPTY && size == 0) {
         return true;
@@ -157,39 +152,30 @@ static CHIME_NOINLINE bool receive_record(chime_conn_t *conn, char *record, cons
     if (type == CHIME_RECORD_RESIZE && size == sizeof(uint64_t) && size <= end - payload) {
         return take_resize(conn, chime_load64(payload));
     }
-    if (type == CHIME_RECORD_GOODBYE && size == sizeof(uint64_t) && size <= end - payload) {
-        conn->rx.said_goodbye = true;
+    if ((type == CHIME_RECORD_GOODBYE || type == CHIME_RECORD_CLOSE) && size == sizeof(uint64_t) &&
+        size <= end - payload) {
+        conn->rx.said_goodbye |= type == CHIME_RECORD_GOODBYE;
+        conn->rx.said_close |= type == CHIME_RECORD_CLOSE;
         conn->rx.frames_taken = chime_load64(payload);
+        chime_conn_unsettle(conn);
         return true;
     }
     return refuse(conn, "it sent a malformed frame");
 }
 
-/* For a connection that is new, deaf or in the middle of a message. True to read the records. */
-static CHIME_NOINLINE bool take_detour(chime_conn_t *conn, const char *frame, uint32_t length)
+void chime_receive_frame(chime_conn_t *conn, char *frame, uint32_t length)
 {
-    if (conn->rx.deaf || !chime_conn_is_workers(conn)) {
-        return false;
+    if (conn->rx.deaf) {
+        return;
     }
-    if (conn->rx.assembly_header != 0) {
-        return assemble(conn, frame, length);
+    if (conn->rx.assembly != NULL) {
+        assemble(conn, frame, length);
+    } else {
+        chime_receive_records(conn, frame, length);
     }
-    if (conn->state == CHIME_CONN_GREETING) {
-        conn->state = CHIME_CONN_OPEN;
-        chime_conn_schedule(conn);
-    }
-    /* The peer's datagrams come before its first message here, whenever that is. */
-    if (conn->link->datagrams != NULL) {
-        if (chime_field_get(CHIME_RECORD_TYPE, chime_load64(frame)) >= CHIME_HANDLERS) {
-            return true;
-        }
-        chime_ud_catch_up(conn->link);
-    }
-    conn->rx.detour = false;
-    return true;
 }
 
-void chime_receive_frame(chime_conn_t *conn, char *frame, uint32_t length)
+void chime_receive_records(chime_conn_t *conn, char *frame, uint32_t length)
 {
     /* One test finds no credits, a handler's type, and a length that is never kept. */
     const uint64_t unusual = ~chime_record_header(CHIME_HANDLERS - 1, CHIME_NEVER_KEPT - 1);
@@ -197,9 +183,6 @@ void chime_receive_frame(chime_conn_t *conn, char *frame, uint32_t length)
     const char *end = frame + length;
     char *record = frame;
 
-    if (chime_unlikely(conn->rx.detour) && !take_detour(conn, frame, length)) {
-        return;
-    }
     do {
         uint64_t header = chime_load64(record);
         size_t size = chime_field_get(CHIME_RECORD_LENGTH, header);

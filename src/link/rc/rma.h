@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* One-sided operations. None is empty. */
-#ifndef CHIME_LINK_RMA_H
-#define CHIME_LINK_RMA_H
+#ifndef CHIME_LINK_RC_RMA_H
+#define CHIME_LINK_RC_RMA_H
 
 #include "link/rc/order.h"
 
@@ -40,15 +40,15 @@ CHIME_INLINE void chime_rma_finish_with_next(chime_conn_t *conn, chime_finish_t 
 {
     if (finish.completion != NULL) {
         conn->tx.next_flags |= CHIME_WR_SIGNAL;
-        chime_order_finish_at(conn, conn->qp->sends_posted + 1, finish);
+        chime_queue_add_finish(&conn->tx.queue, &conn->link->completions, conn->qp->sends_posted + 1, finish);
     }
 }
 
-/* The whole of the usual case. */
+/* The whole of the usual case, outside progress. */
 CHIME_INLINE bool chime_write_plain(const chime_nic_path_t *nic, chime_conn_t *conn,
                                     const chime_wr_t *wr, const void *bytes, unsigned length)
 {
-    if (!chime_tx_is_plain(conn, conn->tx.plain_writes_end) ||
+    if (!chime_tx_is_within(conn, conn->tx.plain_writes_end) ||
         chime_unlikely(length - 1 >= conn->tx.max_short)) {
         return false;
     }
@@ -144,7 +144,7 @@ CHIME_INLINE ucs_status_t chime_rma_fetch(const chime_nic_path_t *nic, chime_con
     buffer->unpack = unpack;
     buffer->unpack_arg = arg;
     buffer->length = length;
-    chime_tx_await(conn, buffer, conn->qp->sends_posted + 1);
+    chime_queue_add(&conn->tx.queue, buffer, conn->qp->sends_posted + 1);
 
     wr.flags |= CHIME_WR_SIGNAL;
     chime_post_gather(nic, conn, wr,
@@ -157,7 +157,7 @@ CHIME_INLINE ucs_status_t chime_rma_fetch(const chime_nic_path_t *nic, chime_con
 CHIME_INLINE ucs_status_t chime_rma_post_atomic(const chime_nic_path_t *nic, chime_conn_t *conn,
                                                 chime_wr_t wr)
 {
-    struct ibv_sge sink = chime_probe_sink(conn->link);
+    struct ibv_sge sink = chime_flush_sink(conn->link);
 
     if (!chime_rma_begin(conn, wr.opcode, 1)) {
         return UCS_ERR_NO_RESOURCE;
@@ -170,7 +170,7 @@ CHIME_INLINE ucs_status_t chime_rma_post_atomic(const chime_nic_path_t *nic, chi
 /* Would every kind of operation find room and credits? */
 CHIME_INLINE bool chime_conn_takes_any(const chime_conn_t *conn)
 {
-    return chime_send_takes_any(conn) && !conn->tx.held &&
+    return chime_send_takes_any(conn) &&
            chime_tx_has_room(conn, chime_rma_max_pieces(conn->link) + 2);
 }
 

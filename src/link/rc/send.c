@@ -42,3 +42,45 @@ void chime_send_control(chime_conn_t *conn, unsigned type, uint64_t word)
     --conn->tx.message_credits;
     chime_post_short(conn->link->path, conn, CHIME_SEND, &data);
 }
+
+bool chime_send_message(chime_conn_t *conn, const chime_message_t *message)
+{
+    const uint32_t length = CHIME_HEADER_SIZE + message->length;
+    chime_pool_t *pool = &conn->link->send_buffers;
+    char *place = chime_send_claim(&conn->tx, length);
+    chime_buffer_t *buffer = NULL;
+
+    if (place == NULL) {
+        chime_send_settle(conn);
+        if (!chime_tx_has_frames(conn, chime_tx_frames_for(conn, length))) {
+            return false;
+        }
+        if (!chime_pool_ready(pool)) {
+            conn->polls_again = true;
+            return false;
+        }
+        buffer = chime_pool_get(pool);
+        place = buffer->data;
+    }
+    chime_store64(place, chime_record_header(message->type, message->length));
+    memcpy(place + CHIME_HEADER_SIZE, message->bytes, message->length);
+    if (buffer != NULL) {
+        chime_send_buffer(conn->link->path, conn, buffer, length);
+    }
+    return true;
+}
+
+void chime_stream_hold(chime_conn_t *conn)
+{
+    chime_link_t *link = conn->link;
+
+    conn->tx.held = true;
+    conn->tx.plain_sends_end = conn->tx.plain_writes_end = conn->qp->sends_posted;
+    chime_events_wake(&link->events);
+
+    /* The flag before the timer's state, which the timer clears before it reads the flag. */
+    __atomic_store_n(&link->holds_frames, true, __ATOMIC_RELAXED);
+    if (!__atomic_exchange_n(&link->frame_timer_is_set, true, __ATOMIC_ACQ_REL)) {
+        chime_timer_within(&link->frame_timer, CHIME_STREAM_SECONDS);
+    }
+}

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Sending active messages. A call that does not return an error has taken the whole message. */
-#ifndef CHIME_LINK_SEND_H
-#define CHIME_LINK_SEND_H
+#ifndef CHIME_LINK_RC_SEND_H
+#define CHIME_LINK_RC_SEND_H
 
 #include "link/rc/post.h"
 #include "link/rc/stream.h"
@@ -19,6 +19,9 @@ void chime_send_fragments(chime_conn_t *conn, chime_buffer_t *buffer, uint32_t l
 
 /* A record of chime's own, with what credits are owed. The caller has checked for room. */
 void chime_send_control(chime_conn_t *conn, unsigned type, uint64_t word);
+
+/* Copies a message that has waited for the connection. False if there is no room for it yet. */
+bool chime_send_message(chime_conn_t *conn, const chime_message_t *message);
 
 CHIME_INLINE void chime_send_post_frame(const chime_nic_path_t *nic, chime_conn_t *conn,
                                         chime_buffer_t *frame, uint32_t length)
@@ -48,6 +51,15 @@ CHIME_INLINE char *chime_send_claim(chime_tx_t *tx, uint32_t length)
     return tx->frame->data + offset;
 }
 
+CHIME_INLINE void chime_send_open_frame(chime_conn_t *conn, chime_buffer_t *buffer, uint32_t length,
+                                        uint32_t capacity)
+{
+    conn->tx.frame = buffer;
+    conn->tx.frame_length = length;
+    conn->tx.frame_capacity = capacity;
+    chime_conn_schedule(conn);
+}
+
 /* Sends the record in a send buffer, and takes the buffer over. The caller has the frames. */
 CHIME_INLINE void chime_send_buffer(const chime_nic_path_t *nic, chime_conn_t *conn,
                                     chime_buffer_t *buffer, uint32_t length)
@@ -58,10 +70,7 @@ CHIME_INLINE void chime_send_buffer(const chime_nic_path_t *nic, chime_conn_t *c
     if (chime_unlikely(length > capacity)) {
         chime_send_fragments(conn, buffer, length);
     } else if (conn->link->batching) {
-        conn->tx.frame = buffer;
-        conn->tx.frame_length = length;
-        conn->tx.frame_capacity = capacity;
-        chime_conn_schedule(conn);
+        chime_send_open_frame(conn, buffer, length, capacity);
         return;
     } else {
         chime_send_post_frame(nic, conn, buffer, length);
@@ -69,11 +78,11 @@ CHIME_INLINE void chime_send_buffer(const chime_nic_path_t *nic, chime_conn_t *c
     chime_tx_update_limits(conn);
 }
 
-/* The whole of the usual case. `data` starts with the record's header. */
+/* The whole of the usual case, outside progress. `data` starts with the record's header. */
 CHIME_INLINE bool chime_send_plain(const chime_nic_path_t *nic, chime_conn_t *conn,
                                    const chime_inline_t *data)
 {
-    if (!chime_tx_is_plain(conn, conn->tx.plain_sends_end) ||
+    if (!chime_tx_is_within(conn, conn->tx.plain_sends_end) ||
         chime_unlikely(data->byte_count >
                        conn->tx.max_short - data->word_count * sizeof(uint64_t))) {
         return false;
@@ -107,11 +116,11 @@ CHIME_INLINE ucs_status_t chime_send_short(const chime_nic_path_t *nic, chime_co
     }
 
     chime_send_settle(conn);
-    if (!chime_tx_has_frames(conn, 1) || chime_stream_holds(conn)) {
+    if (!chime_tx_has_frames(conn, 1)) {
         return UCS_ERR_NO_RESOURCE;
     }
 
-    if (length <= conn->tx.max_short && !link->batching) {
+    if (length <= conn->tx.max_short && !link->batching && !chime_stream_collects(conn)) {
         chime_tx_mark_dirty(conn);
         data.words[0] |= chime_tx_take_credits(conn);
         chime_post_short(nic, conn, CHIME_SEND, &data);
@@ -124,7 +133,13 @@ CHIME_INLINE ucs_status_t chime_send_short(const chime_nic_path_t *nic, chime_co
     }
     buffer = chime_pool_get(&link->send_buffers);
     chime_send_copy(buffer->data, &data);
-    chime_send_buffer(nic, conn, buffer, length);
+    if (!link->batching && chime_stream_collects(conn)) {
+        chime_tx_mark_dirty(conn);
+        chime_send_open_frame(conn, buffer, length, chime_tx_next_size(conn));
+        chime_stream_hold(conn);
+    } else {
+        chime_send_buffer(nic, conn, buffer, length);
+    }
     return UCS_OK;
 }
 
@@ -180,12 +195,6 @@ CHIME_INLINE ssize_t chime_send_packed(const chime_nic_path_t *nic, chime_conn_t
     }
     return (ssize_t)payload;
 }
-
-/* What to do when an operation on the user's memory is done. */
-typedef struct {
-    void *owner;
-    uct_completion_t *completion;
-} chime_finish_t;
 
 /*
  * Sends `header` and the user's `sges[1..count)`, `payload` bytes in all; sges[0] is for this

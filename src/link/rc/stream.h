@@ -1,51 +1,44 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A program that sends faster than its messages leave queues them, and queued messages share
- * WQEs. While that keeps paying, the link holds back all but the first few sends of each burst,
- * by answering NO_RESOURCE. It never delays what it has accepted.
+ * WQEs. While that keeps paying, all but the first few sends of each burst collect in a frame. The
+ * frame leaves when it is full, at the next progress call or other operation, or by the timer.
  */
-#ifndef CHIME_LINK_STREAM_H
-#define CHIME_LINK_STREAM_H
+#ifndef CHIME_LINK_RC_STREAM_H
+#define CHIME_LINK_RC_STREAM_H
 
-#include "base/clock.h"
 #include "link/common/conn.h"
 
-/* Holding pays if this many messages join a frame in one progress call. */
+/* Collecting pays if this many messages join frames between two reviews. */
 #define CHIME_STREAM_BATCH 8
-/* Sends that go alone between two progress calls. */
+/* Sends that go alone after a review. */
 #define CHIME_STREAM_BURST 4
-/* After this long the program is doing something else, and may not call progress soon. */
-#define CHIME_STREAM_SECONDS 0.5e-3
+/* Leaves the event thread some time to wake, within the 200 us that a frame may wait. */
+#define CHIME_STREAM_SECONDS 180e-6
 
-/* Must a short message wait for the next progress call? */
-CHIME_INLINE bool chime_stream_holds(chime_conn_t *conn)
+/* Should a short message open a frame, outside progress? */
+CHIME_INLINE bool chime_stream_collects(const chime_conn_t *conn)
 {
-    chime_tx_t *tx = &conn->tx;
-
-    if (chime_likely(!tx->streaming) || conn->link->batching ||
-        chime_ahead(conn->qp->sends_posted, tx->burst_end) < 0) {
-        return false;
-    }
-    if (!tx->held) {
-        tx->streaming = tx->held = chime_seconds() - tx->streamed_at < CHIME_STREAM_SECONDS;
-        chime_conn_schedule_and_wake(conn);
-    }
-    return tx->held;
+    return chime_unlikely(conn->tx.streaming) &&
+           chime_ahead(conn->qp->sends_posted, conn->tx.burst_end) >= 0;
 }
 
-/* At the end of a progress call. */
+/* Sees to it that the frame just opened leaves, and that nothing overtakes it. */
+void chime_stream_hold(chime_conn_t *conn);
+
+/* Once the open frame is posted, at the end of a progress call or by the timer. */
 CHIME_INLINE void chime_stream_review(chime_conn_t *conn)
 {
     chime_tx_t *tx = &conn->tx;
 
+    if (chime_unlikely(tx->held)) {
+        tx->streaming = tx->held = false;
+        __atomic_store_n(&conn->link->holds_frames, false, __ATOMIC_RELAXED);
+    }
     if (tx->joined >= CHIME_STREAM_BATCH) {
         tx->streaming = true;
-        tx->streamed_at = chime_seconds();
-    } else if (tx->held) {
-        tx->streaming = false;
     }
     tx->joined = 0;
-    tx->held = false;
     tx->burst_end = conn->qp->sends_posted + CHIME_STREAM_BURST;
 }
 

@@ -5,16 +5,16 @@
 
 /*
  * A sender may be short of refill_batch + owed_limit - 2 credits for good. What is left, less its
- * last credit, must carry the largest message in small frames.
+ * reserved credits, must carry the largest message in small frames.
  */
-#define QUIET_REFILL_BATCH 2
-#define QUIET_OWED_LIMIT   4
+#define SMALL_REFILL_BATCH 2
+#define SMALL_OWED_LIMIT   4
 #define FRAMES_FOR_LARGEST ((CHIME_LARGE_FRAME + CHIME_SMALL_FRAME - 1) / CHIME_SMALL_FRAME)
-static_assert(CHIME_FIRST_CREDITS - (QUIET_REFILL_BATCH + QUIET_OWED_LIMIT - 2) >
-                  FRAMES_FOR_LARGEST,
-              "a quiet window could stall");
-static_assert(CHIME_MIN_DEPTH - (CHIME_MIN_DEPTH / 4 + CHIME_MIN_DEPTH / 2 - 2) >
-                  FRAMES_FOR_LARGEST,
+static_assert(CHIME_FIRST_CREDITS - (SMALL_REFILL_BATCH + SMALL_OWED_LIMIT - 2) >=
+                  FRAMES_FOR_LARGEST + CHIME_RESERVED_CREDITS,
+              "a small ring could stall");
+static_assert(CHIME_MIN_DEPTH - (CHIME_MIN_DEPTH / 4 + CHIME_MIN_DEPTH / 2 - 2) >=
+                  FRAMES_FOR_LARGEST + CHIME_RESERVED_CREDITS,
               "a window that is growing could stall");
 
 static uint32_t window_for(const chime_conn_t *conn, uint32_t size)
@@ -22,15 +22,22 @@ static uint32_t window_for(const chime_conn_t *conn, uint32_t size)
     return size == CHIME_SMALL_FRAME ? CHIME_FIRST_CREDITS : conn->link->config.recv_depth;
 }
 
-void chime_window_set_size(chime_conn_t *conn, uint32_t size)
+/* Sets the size of the buffers that are posted from now on, and the pace that goes with it. */
+static void set_size(chime_conn_t *conn, uint32_t size)
 {
     chime_rx_t *rx = &conn->rx;
-    bool quiet = size == CHIME_SMALL_FRAME;
+    bool small = size == CHIME_SMALL_FRAME;
 
     rx->size = rx->wanted_size = size;
-    rx->refill_batch = quiet ? QUIET_REFILL_BATCH : window_for(conn, size) / 4;
-    rx->owed_limit = quiet ? QUIET_OWED_LIMIT : window_for(conn, size) / 2;
+    rx->refill_batch = small ? SMALL_REFILL_BATCH : window_for(conn, size) / 4;
+    rx->owed_limit = small ? SMALL_OWED_LIMIT : window_for(conn, size) / 2;
     rx->refill_at = rx->consumed + rx->refill_batch;
+}
+
+void chime_window_start(chime_conn_t *conn)
+{
+    set_size(conn, CHIME_SMALL_FRAME);
+    conn->rx.refill_at = conn->rx.refill_batch;
 }
 
 static void recycle(chime_rx_t *rx, chime_buffer_t *buffer)
@@ -84,17 +91,17 @@ static bool reserve_large_buffers(chime_conn_t *conn)
 
 void chime_window_demote(chime_conn_t *conn)
 {
-    ucs_list_del(&conn->in_busy);
+    ucs_list_del(&conn->in_large_rings);
     conn->rx.wanted_size = CHIME_SMALL_FRAME;
     chime_conn_schedule(conn);
 }
 
-/* Asks one busy peer for its buffers, if it has been silent since that round. */
+/* Asks for one large ring back, if its peer has been silent since that round. */
 static void demote_one(chime_link_t *link, uint64_t since_round)
 {
     chime_conn_t *conn, *silent = NULL;
 
-    ucs_list_for_each(conn, &link->busy, in_busy) {
+    ucs_list_for_each(conn, &link->large_rings, in_large_rings) {
         chime_rx_t *rx = &conn->rx;
 
         if (rx->messages_seen != chime_window_messages(rx)) {
@@ -124,16 +131,17 @@ void chime_window_consider_promotion(chime_conn_t *conn)
 
     if (reserve_large_buffers(conn)) {
         rx->wanted_size = CHIME_LARGE_FRAME;
-        ucs_list_add_tail(&link->busy, &conn->in_busy);
+        ucs_list_add_tail(&link->large_rings, &conn->in_large_rings);
     } else {
         demote_one(link, last_round);
     }
 }
 
-/* The last credit goes only with a frame that returns some. */
+/* A reserved credit goes only with a frame that returns some. */
 static bool can_tell(const chime_conn_t *conn)
 {
-    return chime_tx_has_room(conn, 0) && chime_tx_credits(conn) >= (conn->rx.owed != 0 ? 0 : 1);
+    return chime_tx_has_room(conn, 0) && chime_tx_credits(conn) >= (conn->rx.owed != 0 ? 0 : 1) &&
+           !conn->tx.sent_close && !conn->tx.sent_goodbye;
 }
 
 void chime_window_tell(chime_conn_t *conn)
@@ -142,7 +150,7 @@ void chime_window_tell(chime_conn_t *conn)
 
     if (rx->wanted_size != rx->size && can_tell(conn)) {
         chime_send_control(conn, CHIME_RECORD_RESIZE, rx->wanted_size);
-        chime_window_set_size(conn, rx->wanted_size);
+        set_size(conn, rx->wanted_size);
         rx->resize_end = rx->posted;
         chime_window_refill_resizing(conn);
     }
@@ -156,7 +164,7 @@ void chime_window_release(chime_conn_t *conn)
     chime_rx_t *rx = &conn->rx;
 
     if (rx->wanted_size == CHIME_LARGE_FRAME) {
-        ucs_list_del(&conn->in_busy);
+        ucs_list_del(&conn->in_large_rings);
     }
     while (rx->recycled != rx->posted) {
         recycle(rx, rx->ring[rx->recycled++ & rx->mask]);

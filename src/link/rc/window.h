@@ -1,19 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The receive window: which buffers a connection has posted, and the credits for them. A quiet
- * peer has a few small buffers of its own, a busy one a full ring of large ones from the link.
+ * The receive window: which buffers a connection has posted, and the credits for them. It begins
+ * with a small ring of its own. A peer that sends much earns a large ring, of the link's buffers.
  */
-#ifndef CHIME_LINK_WINDOW_H
-#define CHIME_LINK_WINDOW_H
+#ifndef CHIME_LINK_RC_WINDOW_H
+#define CHIME_LINK_RC_WINDOW_H
 
 #include "base/barrier.h"
 #include "link/rc/post.h"
 
-/* A quiet peer is considered for large buffers each time it has sent this many frames. */
+/* A small ring is considered for promotion each time it has taken this many frames. */
 #define CHIME_PROMOTION_FRAMES 32
 
-/* Sets the size of the buffers that are posted from now on, and the pace that goes with it. */
-void chime_window_set_size(chime_conn_t *conn, uint32_t size);
+/* For a connection whose first receives are posted. Some may be consumed already. */
+void chime_window_start(chime_conn_t *conn);
 
 /* Refills while buffers of the old size are still coming back. */
 void chime_window_refill_resizing(chime_conn_t *conn);

@@ -1,216 +1,282 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A quiet peer's messages, and the flushes that wait for them. */
-#include "link/ud/message.h"
+/* Sending, resending and acknowledgements, over datagrams that may be lost or reordered. */
+#include "link/ud/state.h"
 
-#include "link/rc/order.h"
+#include <math.h>
 
-#include <stdlib.h>
+#define WINDOW        CHIME_DATAGRAM_WINDOW
+#define FIRST_PAUSE   0.012
+#define LONGEST_PAUSE 0.25
 
-/* A flush or a check that waits for its acknowledgement. */
-typedef struct {
-    ucs_list_link_t in_flushes;
-    uint32_t done_at;
-    chime_finish_t finish;
-    bool canceled;
-} flush_t;
+/* Seconds between the keepalives of an endpoint that has long been idle: owned, and not. */
+#define USED_KEEPALIVE   64
+#define UNUSED_KEEPALIVE 1024
 
-void chime_quiet_look_at_room(chime_quiet_t *quiet)
+static uint64_t first_bits(unsigned count)
 {
-    const chime_ud_ep_t *circuit = quiet->circuit;
-
-    quiet->has_room = circuit->status == UCS_OK && circuit->destination.ah != NULL &&
-                      chime_ud_ep_room(circuit) >= CHIME_MESSAGE_ROOM;
+    return CHIME_BIT(count) - 1;
 }
 
-static void set_unflushed(chime_quiet_t *quiet, bool unflushed)
+bool chime_ud_ep_may_have_lost(const chime_ud_ep_t *ep)
 {
-    quiet->all->unflushed_quiets += unflushed - quiet->unflushed;
-    quiet->unflushed = unflushed;
+    for (uint32_t number = ep->tx.acknowledged; number != ep->tx.next; ++number) {
+        if (ep->tx.messages[number % WINDOW] != NULL) {
+            return true;
+        }
+    }
+    return ep->undelivered;
 }
 
-void chime_quiet_ask(chime_quiet_t *quiet)
+/* Spread by the token, so that senders who overran a receiver together do not return together. */
+static void wait_for_answer(chime_ud_t *ud, chime_ud_ep_t *ep, double pause)
 {
-    chime_ud_t *all = quiet->all;
-    chime_ud_ep_t *circuit = quiet->circuit;
+    const double spread = (double)(ud->link->address.token >> 56) / 256;
 
-    if (ucs_list_is_empty(&quiet->in_unasked)) {
+    if (!ud->ticking) {
+        ud->clock = chime_timer_clock(&ud->timer);
+    }
+    ep->tx.pause = MIN(pause, LONGEST_PAUSE);
+    ep->tx.resend_at = ud->clock + ep->tx.pause * (1 + spread);
+    ud->next_resend = MIN(ud->next_resend, ep->tx.resend_at);
+}
+
+void chime_ud_ep_push(chime_ud_t *ud, chime_ud_ep_t *ep, chime_message_t *message)
+{
+    if (ep->tx.acknowledged == ep->tx.next) {
+        wait_for_answer(ud, ep, FIRST_PAUSE);
+        ep->tx.heard_at = ud->clock;
+    }
+    if (message != NULL) {
+        message->first = ep->tx.next;
+        ep->idle_seconds = 0;
+    }
+    ep->tx.is_unwatched = false;
+    for (unsigned left = message != NULL ? chime_fragment_count(message->length) : 1; left > 0;
+         --left) {
+        ep->tx.due |= CHIME_BIT(ep->tx.next - ep->tx.acknowledged);
+        ep->tx.messages[ep->tx.next++ % WINDOW] = message;
+    }
+    chime_enlist(&ud->timed, &ep->in_timed);
+    chime_ud_ep_make_ready(ud, ep);
+}
+
+static void resend(chime_ud_t *ud, chime_ud_ep_t *ep, uint64_t mask)
+{
+    ud->statistics->datagrams_resent += __builtin_popcountll(mask & ~ep->tx.due);
+    ep->tx.due |= mask;
+    chime_ud_ep_make_ready(ud, ep);
+}
+
+static void time_out(chime_ud_t *ud, chime_ud_ep_t *ep)
+{
+    const uint32_t outstanding = ep->tx.next - ep->tx.acknowledged;
+    const double pause = ep->tx.pause;
+
+    if (outstanding == 0) {
+        /* The word that there is room again may have been lost. */
+        if (chime_ud_ep_room(ep) != 0) {
+            chime_ud_ep_push(ud, ep, NULL);
+        }
+    } else if (pause == FIRST_PAUSE) {
+        resend(ud, ep, (first_bits(outstanding) & ~ep->tx.early) | 1);
+    } else {
+        /* The receiver may be overrun, so the rest wait until it has taken one. */
+        resend(ud, ep, 1);
+    }
+    wait_for_answer(ud, ep, 2 * pause);
+}
+
+static void stop_resending(chime_ud_ep_t *ep)
+{
+    ep->unanswered = true;
+    ep->tx.due = 0;
+    chime_delist(&ep->in_timed);
+}
+
+static void note_silence(chime_ud_t *ud, chime_ud_ep_t *ep)
+{
+    if (ep->liveness == CHIME_UD_HEARD) {
+        ep->liveness = CHIME_UD_WANTS_CHECK;
+        chime_enlist(&ud->news, &ep->in_news);
+    } else if (ep->liveness == CHIME_UD_CHECKED) {
+        stop_resending(ep);
+        chime_ud_ep_notify(ud, ep);
+    }
+}
+
+void chime_ud_eps_tick(chime_ud_t *ud)
+{
+    chime_ud_ep_t *ep, *next;
+
+    ud->next_resend = INFINITY;
+    ucs_list_for_each_safe(ep, next, &ud->timed, in_timed) {
+        if (ud->clock >= ep->tx.resend_at) {
+            time_out(ud, ep);
+        }
+        ud->next_resend = MIN(ud->next_resend, ep->tx.resend_at);
+        if (chime_ud_ep_is_silent(ud, ep)) {
+            note_silence(ud, ep);
+        }
+    }
+}
+
+void chime_ud_ep_keep_alive(chime_ud_t *ud, chime_ud_ep_t *ep)
+{
+    if (ep->destination.ah != NULL && !ep->unanswered && ucs_list_is_empty(&ep->in_timed)) {
+        chime_ud_ep_push(ud, ep, NULL);
+        ep->tx.is_unwatched = chime_ud_ep_room(ep) >= CHIME_MESSAGE_ROOM;
+    }
+}
+
+/* No connection tells of a peer's death, and UCP checks no endpoint that waits for its wire-up. */
+void chime_ud_eps_sweep(chime_ud_t *ud)
+{
+    chime_ud_ep_t *ep;
+
+    ucs_list_for_each(ep, &ud->live, in_eps) {
+        const unsigned idle = ++ep->idle_seconds;
+
+        if (ep->owner != NULL ? __builtin_popcount(idle) == 1 || idle % USED_KEEPALIVE == 0
+                                   : idle % UNUSED_KEEPALIVE == 0) {
+            chime_ud_ep_keep_alive(ud, ep);
+        }
+    }
+}
+
+CHIME_INLINE void compose_header(const chime_ud_t *ud, const chime_ud_ep_t *ep,
+                           chime_datagram_header_t *header)
+{
+    *header = ud->own;
+    header->target_token = chime_id_token(ep->id);
+    header->source_id |= ep->id & CHIME_ID_PATH;
+    header->source_epoch = ep->epoch;
+    header->target_epoch = ep->their_epoch;
+    header->expected = ep->rx.expected;
+    header->early = ep->rx.early_mask;
+    header->room = WINDOW - ep->rx.held;
+}
+
+CHIME_INLINE size_t compose_numbered(const chime_ud_ep_t *ep, uint32_t number, chime_datagram_t *out)
+{
+    const chime_message_t *message = ep->tx.messages[number % WINDOW];
+    chime_datagram_header_t *header = &out->header;
+    size_t length;
+
+    header->sequence = number;
+    if (message == NULL) {
+        header->kind = CHIME_DATAGRAM_KEEPALIVE;
+        return 0;
+    }
+    header->kind = CHIME_DATAGRAM_DATA;
+    header->id = message->type;
+    header->length = message->length;
+    header->fragment = number - message->first;
+    length = chime_fragment_length(message->length, header->fragment);
+    chime_copy_fragment(out->bytes, message->bytes + header->fragment * CHIME_FRAGMENT_SIZE, length);
+    return length;
+}
+
+size_t chime_ud_ep_compose(chime_ud_t *ud, chime_ud_ep_t *ep, chime_datagram_t *out)
+{
+    chime_datagram_header_t *header = &out->header;
+    size_t length = 0;
+
+    compose_header(ud, ep, header);
+    ep->rx.told_end = header->expected + header->room;
+    ep->rx.answer_due = false;
+
+    chime_delist(&ep->in_ready);
+    chime_delist(&ep->in_owing);
+    if (ep->status != UCS_OK) {
+        header->kind = CHIME_DATAGRAM_RESET;
+    } else if (ud->closing) {
+        header->kind = CHIME_DATAGRAM_CLOSE;
+    } else if (ep->tx.due == 0) {
+        header->kind = ep->tx.asks ? CHIME_DATAGRAM_ASK : CHIME_DATAGRAM_ACK;
+        ep->tx.asks = false;
+    } else {
+        length = compose_numbered(ep, ep->tx.acknowledged + __builtin_ctzll(ep->tx.due), out);
+        ep->tx.due &= ep->tx.due - 1;
+        if (ep->tx.due != 0 || ep->tx.asks) {
+            chime_ud_ep_make_ready(ud, ep);
+        }
+    }
+    return sizeof(*header) + length;
+}
+
+static void advance(chime_ud_t *ud, chime_ud_ep_t *ep, uint32_t count)
+{
+    bool was_data = false;
+
+    for (uint32_t i = 0; i < count; ++i) {
+        was_data |= chime_ud_ep_forget_sent(ud, ep, ep->tx.acknowledged++);
+    }
+    ep->tx.due >>= count;
+    ep->tx.early >>= count;
+    ep->tx.hurried >>= count;
+    /* Keepalives alone go ever more slowly, for a receiver that computes. */
+    wait_for_answer(ud, ep, was_data ? FIRST_PAUSE : ep->tx.pause);
+    ep->tx.heard_at = ud->clock;
+    if (ep->liveness != CHIME_UD_CHECKING) {
+        ep->liveness = CHIME_UD_HEARD;
+    }
+}
+
+void chime_ud_ep_take_acknowledgement(chime_ud_t *ud, chime_ud_ep_t *ep,
+                                 const chime_datagram_header_t *header)
+{
+    const uint32_t count = header->expected - ep->tx.acknowledged;
+    const bool widens = chime_ahead(header->expected + header->room, ep->tx.end) > 0;
+    uint64_t missing;
+
+    /* It tells nothing new, or a later one has overtaken it. */
+    if ((count == 0 && !widens && header->early == 0) ||
+        count > ep->tx.next - ep->tx.acknowledged) {
         return;
     }
-    chime_delist(&quiet->in_unasked);
-
-    pthread_mutex_lock(&all->lock);
-    if (circuit->status == UCS_OK && circuit->tx.acknowledged != circuit->tx.next) {
-        circuit->tx.asks = true;
-        chime_ud_ep_answer(all, circuit);
-        chime_ud_stay_warm(all);
-        chime_ud_transmit(all);
+    if (count != 0) {
+        advance(ud, ep, count);
     }
-    pthread_mutex_unlock(&all->lock);
-}
-
-bool chime_ud_flush(chime_link_t *link)
-{
-    chime_ud_t *all = link->datagrams;
-
-    while (all != NULL && !ucs_list_is_empty(&all->unasked)) {
-        chime_quiet_ask(ucs_list_head(&all->unasked, chime_quiet_t, in_unasked));
+    if (widens) {
+        ep->tx.end = header->expected + header->room;
     }
-    return all == NULL || all->unflushed_quiets == 0;
-}
-
-/* The lock is held. NULL is a probe. On a circuit that has just ended, it is lost with the peer. */
-CHIME_INLINE void push(chime_quiet_t *quiet, chime_message_t *message)
-{
-    chime_ud_t *all = quiet->all;
-    chime_ud_ep_t *circuit = quiet->circuit;
-
-    set_unflushed(quiet, true);
-    quiet->used = true;
-    if (circuit->status == UCS_OK) {
-        chime_ud_ep_push(all, circuit, message);
-        quiet->sent_end = circuit->tx.next;
-    } else {
-        circuit->undelivered |= message != NULL;
-        free(message);
-        quiet->sent_end = circuit->tx.next + 1;
+    if ((count != 0 || widens) && !ep->tx.is_unwatched) {
+        chime_ud_ep_notify(ud, ep);
     }
-    chime_quiet_look_at_room(quiet);
-    chime_ud_stay_warm(all);
-    chime_ud_transmit(all);
-}
-
-ucs_status_t chime_quiet_send_gather(chime_peer_t *peer, uint8_t id, const void *header,
-                                     unsigned header_length, const uct_iov_t *iov, size_t count,
-                                     size_t length)
-{
-    chime_quiet_t *quiet = peer->quiet;
-    chime_ud_t *all = quiet->all;
-    chime_message_t *message;
-    double now;
-
-    pthread_mutex_lock(&all->lock);
-    message = chime_message_new(all, id, length);
-    if (message != NULL) {
-        char *to = message->bytes + header_length;
-
-        chime_copy_short(message->bytes, header, header_length);
-        for (size_t i = 0; i < count; ++i) {
-            if (iov[i].length * iov[i].count != 0) {
-                to = mempcpy(to, iov[i].buffer, iov[i].length * iov[i].count);
-            }
-        }
-        push(quiet, message);
+    if (ep->tx.acknowledged == ep->tx.next &&
+        chime_ud_ep_room(ep) >= CHIME_MESSAGE_ROOM) {
+        chime_delist(&ep->in_timed);
     }
-    now = all->wound_at; /* recent, with a message outstanding */
-    pthread_mutex_unlock(&all->lock);
 
-    chime_enlist(&all->unasked, &quiet->in_unasked);
-    chime_quiet_count_sent(quiet, chime_fragment_count(length), now);
-    return message != NULL ? UCS_OK : UCS_ERR_NO_MEMORY;
-}
-
-ucs_status_t chime_quiet_send_short(chime_peer_t *peer, uint8_t id, uint64_t header,
-                                    const void *payload, unsigned length)
-{
-    const uct_iov_t iov = {.buffer = (void *)payload, .length = length, .count = 1};
-
-    return chime_quiet_send_gather(peer, id, &header, sizeof(header), &iov, 1,
-                                   sizeof(header) + length);
-}
-
-ssize_t chime_quiet_send_packed(chime_peer_t *peer, uint8_t id, uct_pack_callback_t pack, void *arg)
-{
-    uint64_t packed[CHIME_MAX_PAYLOAD / sizeof(uint64_t)];
-    const uct_iov_t iov = {.buffer = packed, .length = pack(packed, arg), .count = 1};
-    ucs_status_t status = chime_quiet_send_gather(peer, id, NULL, 0, &iov, 1, iov.length);
-
-    return status == UCS_OK ? (ssize_t)iov.length : status;
-}
-
-ucs_status_t chime_quiet_flush(chime_peer_t *peer, chime_finish_t finish)
-{
-    chime_quiet_t *quiet = peer->quiet;
-    flush_t *flush;
-
-    if (!quiet->unflushed) {
-        return UCS_OK;
-    }
-    if (finish.completion != NULL) {
-        if ((flush = malloc(sizeof(*flush))) == NULL) {
-            return UCS_ERR_NO_MEMORY;
-        }
-        *flush = (flush_t){.done_at = quiet->sent_end, .finish = finish};
-        ucs_list_add_tail(&quiet->flushes, &flush->in_flushes);
-    }
-    chime_quiet_ask(quiet);
-    return UCS_INPROGRESS;
-}
-
-ucs_status_t chime_quiet_check(chime_peer_t *peer, chime_finish_t finish)
-{
-    pthread_mutex_lock(&peer->quiet->all->lock);
-    push(peer->quiet, NULL);
-    pthread_mutex_unlock(&peer->quiet->all->lock);
-    return chime_quiet_flush(peer, finish);
-}
-
-void chime_quiet_cancel(chime_peer_t *peer, const void *owner)
-{
-    flush_t *flush;
-
-    ucs_list_for_each(flush, &peer->quiet->flushes, in_flushes) {
-        flush->canceled |= flush->finish.owner == owner;
+    ep->tx.early |= header->early & first_bits(ep->tx.next - ep->tx.acknowledged);
+    missing = ep->tx.early == 0 ? 0
+                                     : first_bits(63 - __builtin_clzll(ep->tx.early)) &
+                                           ~(ep->tx.early | ep->tx.hurried);
+    if (missing != 0 && !ep->unanswered) {
+        ep->tx.hurried |= missing;
+        resend(ud, ep, missing);
     }
 }
 
-void chime_quiet_disown(chime_peer_t *peer, const void *owner)
+bool chime_ud_ep_withdraw(chime_ud_t *ud, chime_ud_ep_t *ep, ucs_list_link_t *list)
 {
-    flush_t *flush;
+    stop_resending(ep);
+    for (uint32_t number = ep->tx.acknowledged; number != ep->tx.next; ++number) {
+        chime_datagram_t datagram;
+        chime_message_t *record;
+        size_t length;
 
-    ucs_list_for_each(flush, &peer->quiet->flushes, in_flushes) {
-        uct_completion_t *completion = flush->finish.completion;
-
-        if (flush->finish.owner == owner) {
-            flush->finish.completion = NULL;
-            chime_complete(completion, UCS_ERR_CANCELED);
-        }
-    }
-}
-
-bool chime_quiet_finish_oldest(chime_quiet_t *quiet, ucs_status_t failure)
-{
-    const bool caught_up = chime_ahead(quiet->acknowledged, quiet->sent_end) >= 0;
-    ucs_status_t status = UCS_OK;
-    flush_t *flush = NULL;
-    uct_completion_t *completion;
-
-    if (!ucs_list_is_empty(&quiet->flushes)) {
-        flush = ucs_list_head(&quiet->flushes, flush_t, in_flushes);
-        if (chime_ahead(quiet->acknowledged, flush->done_at) < 0 && (status = failure) == UCS_OK) {
+        compose_header(ud, ep, &datagram.header);
+        length = sizeof(datagram.header) + compose_numbered(ep, number, &datagram);
+        if ((record = chime_message_new(&ud->spares, CHIME_RECORD_DATAGRAM, length)) == NULL) {
             return false;
         }
-        ucs_list_del(&flush->in_flushes);
+        chime_message_append(record, &datagram, length);
+        ucs_list_add_tail(list, &record->in_list);
     }
-    if (caught_up && ucs_list_is_empty(&quiet->flushes)) {
-        set_unflushed(quiet, false);
+    while (ep->tx.acknowledged != ep->tx.next) {
+        chime_ud_ep_forget_sent(ud, ep, ep->tx.acknowledged++);
     }
-    if (flush == NULL) {
-        return false;
-    }
-
-    completion = flush->finish.completion;
-    status = flush->canceled ? UCS_ERR_CANCELED : status;
-    free(flush);
-    chime_complete(completion, status);
+    ep->tx.early = ep->tx.hurried = 0;
     return true;
-}
-
-void chime_quiet_drop_flushes(chime_quiet_t *quiet)
-{
-    flush_t *flush, *next;
-
-    ucs_list_for_each_safe(flush, next, &quiet->flushes, in_flushes) {
-        free(flush);
-    }
-    set_unflushed(quiet, false);
 }

@@ -1,64 +1,88 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Messages to quiet peers, over one UD QP for all. A peer is quiet from its first use until it has
- * a connection and all its datagrams are acknowledged; it never goes back. The worker calls all
- * of these.
+ * Reliable, ordered messages over one UD QP for all peers. The event thread resends and
+ * acknowledges. The link's owner calls all of these, and each takes the UD lock.
  */
-#ifndef CHIME_LINK_DATAGRAM_H
-#define CHIME_LINK_DATAGRAM_H
+#ifndef CHIME_LINK_UD_UD_H
+#define CHIME_LINK_UD_UD_H
 
-#include "link/rc/send.h"
+#include "link/common/state.h"
 
-/* Leaves link->datagrams NULL where they are off. The dialer is open. */
+typedef struct chime_ud chime_ud_t;
+typedef struct chime_ud_ep chime_ud_ep_t;
+
+/* An endpoint as it was at the last look. Only a send or news calls for another. */
+typedef struct {
+    ucs_status_t status; /* why it has ended, or UCS_OK */
+    bool has_room;       /* for the largest message */
+    bool unreachable;    /* datagrams cannot be sent, or get no answer from a peer that lives */
+    uint32_t unacknowledged; /* datagrams, up to the last that the owner has sent */
+    const char *why;
+    double clock; /* seconds, recent while any is unacknowledged */
+} chime_ud_view_t;
+
+typedef struct {
+    chime_peer_t *owner; /* who should look again, or NULL */
+
+    /* The peer acknowledges nothing, so the link should check that it lives. */
+    bool is_silent;
+    uint64_t id;
+    chime_sockaddr_t address;
+} chime_ud_news_t;
+
+/* Leaves link->ud NULL where datagrams are off. The link has its port. */
 ucs_status_t chime_ud_open(chime_link_t *link);
 
-/* Tells the peers, and frees every quiet peer's state. */
+/* Tells the peers, and frees every endpoint. */
 void chime_ud_close(chime_link_t *link);
 
-/* Has progress poll the datagrams' CQ. Otherwise the dialer's thread does, and sends a note. */
-void chime_ud_warm(chime_link_t *link);
-unsigned chime_ud_progress(chime_link_t *link);
+/* Has progress poll the UD CQ. Otherwise the event thread does, and posts an event. */
+void chime_ud_warm(chime_ud_t *ud);
 
-/* Leaves the CQ to the dialer's thread. Returns false if progress has work to do first. */
-bool chime_ud_cool(chime_link_t *link);
+/* Polls and runs handlers. Returns how many. */
+unsigned chime_ud_progress(chime_ud_t *ud, bool *has_news);
 
-/* From progress, before a connection's first message: runs the handlers of earlier ones. */
-void chime_ud_catch_up(chime_link_t *link);
+/* Leaves the CQ to the event thread. Returns false if progress has work to do first. */
+bool chime_ud_cool(chime_ud_t *ud);
 
-/* Returns whether all that was sent is acknowledged. */
-bool chime_ud_flush(chime_link_t *link);
+/* Runs the handlers of all that has come, so that nothing later overtakes it. */
+void chime_ud_catch_up(chime_ud_t *ud);
 
-/* Makes a new peer a quiet one. Returns false if it has to be dialed instead. */
-bool chime_quiet_begin(chime_link_t *link, chime_peer_t *peer, uint32_t qp_number);
+/* False if there is none. */
+bool chime_ud_next_news(chime_ud_t *ud, chime_ud_news_t *news);
 
-/* What chime_quiet_admit() answers for a message that is to go as datagrams. */
-#define CHIME_BY_DATAGRAM UCS_INPROGRESS
+/* The outcome of the liveness check that news has asked for. */
+void chime_ud_take_answer(chime_ud_t *ud, uint64_t id, const chime_failure_t *failure);
 
-/* May an operation start? UCS_OK if the peer is quiet no more; else the above, or an error. */
-ucs_status_t chime_quiet_admit(chime_peer_t *peer, bool is_message);
+/* Has the endpoint with that id, if there is one, find out whether its peer is gone. */
+void chime_ud_keep_alive(chime_ud_t *ud, uint64_t id);
 
-/* A message is copied, so each of these is complete on return. */
-ucs_status_t chime_quiet_send_short(chime_peer_t *peer, uint8_t id, uint64_t header,
-                                    const void *payload, unsigned length);
-ssize_t chime_quiet_send_packed(chime_peer_t *peer, uint8_t id, uct_pack_callback_t pack,
-                                void *arg);
-ucs_status_t chime_quiet_send_gather(chime_peer_t *peer, uint8_t id, const void *header,
-                                     unsigned header_length, const uct_iov_t *iov, size_t count,
-                                     size_t length);
+/* Finds or opens the peer's endpoint. NULL if datagrams cannot serve. */
+chime_ud_ep_t *chime_ud_attach(chime_ud_t *ud, uint64_t id, const chime_sockaddr_t *address,
+                               uint32_t qp_number, chime_peer_t *owner, chime_ud_view_t *view);
 
-/* As their namesakes in order.h. A check has been admitted as a message. */
-ucs_status_t chime_quiet_flush(chime_peer_t *peer, chime_finish_t finish);
-ucs_status_t chime_quiet_check(chime_peer_t *peer, chime_finish_t finish);
-void chime_quiet_cancel(chime_peer_t *peer, const void *owner);
-void chime_quiet_disown(chime_peer_t *peer, const void *owner);
+/* Returns whether a message is not known to have arrived. */
+bool chime_ud_detach(chime_ud_t *ud, chime_ud_ep_t *ep);
 
-/* Ends its circuit, on both sides. Returns false if it has none. */
-bool chime_quiet_invalidate(chime_peer_t *peer);
+void chime_ud_look(chime_ud_t *ud, const chime_ud_ep_t *ep, chime_ud_view_t *view);
 
-/* A dial for it has failed. Returns whether it goes on without. */
-bool chime_quiet_outlives(chime_peer_t *peer, const chime_failure_t *failure);
+/* The view shows room. NULL is a keepalive. Returns the number of datagrams, or 0 for no memory. */
+unsigned chime_ud_send(chime_ud_t *ud, chime_ud_ep_t *ep, const chime_pieces_t *pieces,
+                       chime_ud_view_t *view);
 
-/* For any peer that fails, before its users are told. Notes in `failure` if a message is lost. */
-void chime_ud_lose_peer(chime_link_t *link, chime_peer_t *peer, chime_failure_t *failure);
+/* Asks the peer to acknowledge at once. */
+void chime_ud_ask(chime_ud_t *ud, chime_ud_ep_t *ep);
+
+/* Ends the endpoint on both sides. */
+void chime_ud_reset(chime_ud_t *ud, chime_ud_ep_t *ep, const char *why);
+
+/*
+ * Stops resending. Appends each datagram that is not acknowledged to `list`, as a record for a
+ * connection, whose receiver drops those that it has. False if memory is short.
+ */
+bool chime_ud_withdraw(chime_ud_t *ud, chime_ud_ep_t *ep, ucs_list_link_t *list);
+
+/* Takes such a record. Returns whether its datagram has now arrived, this way or before. */
+bool chime_ud_take_record(chime_ud_t *ud, const void *bytes, size_t length);
 
 #endif

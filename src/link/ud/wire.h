@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A datagram on the wire. Little-endian. See docs/datagrams.md. */
-#ifndef CHIME_LINK_DATAGRAM_WIRE_H
-#define CHIME_LINK_DATAGRAM_WIRE_H
+#ifndef CHIME_LINK_UD_WIRE_H
+#define CHIME_LINK_UD_WIRE_H
 
 #include "link/common/wire.h"
 
@@ -10,27 +10,27 @@
 
 #define CHIME_DATAGRAM_QKEY 0x656d6863U
 
-/* Datagrams of one circuit that may be on their way, or wait for the receiver's handlers. */
+/* Datagrams of one endpoint that may be on their way, or wait for the receiver's handlers. */
 #define CHIME_DATAGRAM_WINDOW 32U
 
 typedef enum {
     CHIME_DATAGRAM_DATA = 1, /* a fragment of a message */
-    CHIME_DATAGRAM_PROBE,    /* numbered like data, so it has to be acknowledged */
+    CHIME_DATAGRAM_KEEPALIVE,    /* numbered like data, so it has to be acknowledged */
     CHIME_DATAGRAM_ACK,
     CHIME_DATAGRAM_ASK,   /* an acknowledgement that wants one at once */
     CHIME_DATAGRAM_CLOSE, /* the interface is closing. RESET answers it. */
-    CHIME_DATAGRAM_RESET, /* the circuit has ended here */
+    CHIME_DATAGRAM_RESET, /* the endpoint has ended here */
 } chime_datagram_kind_t;
 
 typedef struct {
     uint64_t target_token;
     uint64_t source_id;
 
-    /* Each side numbers its circuits from 1, so that none takes an earlier one's datagrams. */
+    /* Each side numbers its endpoints from 1, so that none takes an earlier one's datagrams. */
     uint32_t source_epoch;
     uint32_t target_epoch; /* 0 until something has come from there */
 
-    uint32_t sequence; /* DATA and PROBE */
+    uint32_t sequence; /* DATA and KEEPALIVE */
     uint32_t expected; /* all before this number have arrived */
     uint32_t early;    /* bit N: so has expected + N */
 

@@ -149,7 +149,7 @@ CHIME_INLINE uint64_t irdma_build_gather(irdma_wqe_t *wqe, uint64_t valid, const
 
     wqe->fragment = irdma_fragment(valid, sges->addr, sges->length, sges->lkey);
     ++sges;
-    for (unsigned i = 0; i < more; ++i) {
+    for (unsigned i = 0; i + 1 < count; ++i) {
         fragment[i] = irdma_fragment(valid, sges[i].addr, sges[i].length, sges[i].lkey);
     }
     if (more % 2 != 0) {
