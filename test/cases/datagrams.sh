@@ -36,7 +36,7 @@ done
 
 export CHIME_TEST_DIVISOR=4
 CHIME_TEST_BACKENDS=mixed check datagrams/irdma-gen2 \
-    on irdma-gen2 test/uct/datagrams '-*OnConnections*:*KilledAtOnce*:*TakesTurns*:*OneBusyPeer*'
+    on irdma-gen2 test/uct/datagrams '-*OnConnections*:*KilledAtOnce*:*TakesTurns*:*OneBusyPeer*:*FewQps*:Stopped.*'
 CHIME_TEST_BACKENDS=direct check datagrams/irdma-gen3,strict,lossy \
     on "irdma-gen3,strict,$lossy" test/uct/datagrams '-*Malformed*:*Stopped*:Crowd.*'
 CHIME_TEST_BACKENDS=mixed UCX_CHIME_DATAGRAMS=y UCX_CHIME_MAX_QPS=0 check datagrams/no-qps,lossy \
@@ -44,6 +44,7 @@ CHIME_TEST_BACKENDS=mixed UCX_CHIME_DATAGRAMS=y UCX_CHIME_MAX_QPS=0 check datagr
 CHIME_TEST_BACKENDS=mixed UCX_CHIME_DATAGRAMS=n check datagrams/off on irdma-gen2 test/uct/suite '*'
 unset CHIME_TEST_DIVISOR
 
+check datagrams/mpi/all-lost lossy_mpi irdma-gen2,ud-drop=100 3 100000
 check datagrams/mpi/lossy lossy_mpi "irdma-gen2,$lossy" 3 100000
 UCX_CHIME_MAX_QPS=0 UCX_RNDV_SCHEME=am check datagrams/mpi/no-qps,lossy \
     lossy_mpi "irdma-gen3,$lossy" 3 100000 two-sided

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Usage: credits [RUNS [FIRST_SEED]]
- * The credit and window protocol under random schedules. No frame may find its receive missing or
+ * Credits, windows, and closing and reopening, under random schedules. No frame may find its receive missing or
  * short, messages keep their order and bytes, and at rest either side can send the largest.
  */
 #include "pair.h"
 
+#include "link/background.h"
 #include "link/progress.h"
 
 #define STEPS 4000
@@ -13,6 +14,7 @@
 static side_t sides[2];
 static uint64_t sent[2], received[2];
 static unsigned reply_percent;
+static bool evicts;
 static unsigned short state[3];
 
 static unsigned below(unsigned limit)
@@ -47,20 +49,22 @@ static bool send_message(side_t *side, size_t length)
     message_t message = {sent[side - sides], length};
     bool done;
     char bytes[CHIME_MAX_SHORT];
+    CHIME_INSIDE(&side->link);
 
+    chime_user_unblock(&side->user);
     if (length <= CHIME_MAX_SHORT && below(3) != 0) {
         chime_inline_t data = {.word_count = 1,
                                .words = {chime_record_header(below(CHIME_HANDLERS), length)},
                                .bytes = bytes,
                                .byte_count = pack(bytes, &message)};
 
-        done = chime_send_plain(nic, side->conn, &data) ||
-               chime_send_short(nic, side->conn, data) == UCS_OK;
+        done = (!side->link.batching && chime_user_send_plain(nic, &side->user, &data)) ||
+               chime_user_send_short(nic, &side->user, data) == UCS_OK;
     } else {
-        done = chime_send_packed(nic, side->conn, 0, pack, &message) >= 0;
+        done = chime_user_send_packed(nic, &side->user, 0, pack, &message) >= 0;
     }
     /* Or a pending request would be turned away for ever. */
-    REQUIRE(done || !chime_conn_takes_any(side->conn));
+    REQUIRE(done || !chime_peer_takes_any(side->user.peer));
     sent[side - sides] += done;
     return done;
 }
@@ -92,30 +96,43 @@ static ucs_status_t check_message(void *arg, void *data, size_t length, unsigned
 /* As a second peer that wants the buffers would. */
 static void demote(side_t *side)
 {
-    chime_rx_t *rx = &side->conn->rx;
+    const chime_rx_t *rx = side->conn != NULL ? &side->conn->rx : NULL;
 
-    if (rx->size == CHIME_LARGE_FRAME && rx->wanted_size == rx->size && !rx->resizing) {
+    if (rx != NULL && rx->size == CHIME_LARGE_FRAME && rx->wanted_size == rx->size && !rx->resizing) {
         chime_window_demote(side->conn);
+    }
+}
+
+static void put_word(side_t *side)
+{
+    const chime_wr_t write = {.opcode = CHIME_WR_WRITE};
+    const uint64_t word = 0;
+    CHIME_INSIDE(&side->link);
+
+    chime_user_unblock(&side->user);
+    if (!chime_user_write_plain(side->link.path, &side->user, &write, &word, sizeof(word))) {
+        chime_user_write_short(side->link.path, &side->user, write, &word, sizeof(word));
     }
 }
 
 static void step(side_t *side)
 {
-    const chime_wr_t write = {.opcode = CHIME_WR_WRITE};
-    const uint64_t word = 0;
     unsigned choice = below(100);
 
+    side_manage(side);
     if (choice < 25) {
         send_some(side);
+    } else if (choice < 30 && evicts) {
+        chime_background_serve(&side->link);
+    } else if (choice < 32 && evicts && side->conn != NULL) {
+        chime_events_post(&side->link.events, &side->conn->evict, CHIME_EVENT_EVICT);
     } else if (choice < 55) {
         chime_progress_indirect(&side->link);
     } else if (choice < 90) {
         for (unsigned count = 1 + below(40); count > 0 && side_move(side); --count) {
         }
     } else if (choice < 96) {
-        if (!chime_write_plain(side->link.path, side->conn, &write, &word, sizeof(word))) {
-            chime_write_short(side->link.path, side->conn, write, &word, sizeof(word));
-        }
+        put_word(side);
     } else if (choice < 97) {
         chime_link_flush(&side->link);
     } else if (choice < 98) {
@@ -132,7 +149,7 @@ static void come_to_rest(void)
         side_t *side = &sides[rounds % 2];
         bool moved = chime_progress_indirect(&side->link) != 0;
 
-        while (side_move(side)) {
+        while (side_move(side) || side_manage(side)) {
             moved = true;
         }
         quiet = moved ? 0 : quiet + 1;
@@ -152,6 +169,7 @@ static void run(unsigned seed)
                                      .recv_budget = below(4) == 0 ? 0 : 4 << 20};
         sent[i] = received[i] = 0;
     }
+    evicts = seed % 2 == 0;
     pair_open(sides, configs, check_message);
     come_to_rest();
 
@@ -165,7 +183,12 @@ static void run(unsigned seed)
         reply_percent = 0;
         come_to_rest();
         for (unsigned i = 0; i < 2; ++i) {
-            REQUIRE(received[1 - i] == sent[i] && chime_conn_takes_any(sides[i].conn));
+            REQUIRE(received[1 - i] == sent[i] && sides[i].failures == 0);
+            if (sides[i].user.peer->state != CHIME_PEER_ON_RC) {
+                REQUIRE(evicts);
+                continue;
+            }
+            REQUIRE(chime_conn_takes_any(sides[i].conn));
             REQUIRE(sides[i].conn->rx.size == sides[i].conn->rx.wanted_size);
             REQUIRE(sides[i].conn->rx.size == CHIME_LARGE_FRAME || !sides[i].conn->rx.resizing ||
                     chime_ahead(sides[i].conn->rx.consumed, sides[i].conn->rx.resize_end) >= 0);
@@ -176,6 +199,7 @@ static void run(unsigned seed)
            chime_link_flush(&sides[1].link) != UCS_OK) {
         come_to_rest();
     }
+    REQUIRE(evicts == (sides[0].link.statistics->closed_by_agreement != 0));
     pair_close(sides);
 }
 

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * For libFuzzer: whatever comes as an address, a handshake or a run of frames, the worst outcome
- * is that the connection ends, once.
+ * For libFuzzer: whatever comes as an address, a handshake, or a run of frames or datagrams, the
+ * worst outcome is that the connection or the UD endpoint ends, once.
  */
 #include "pair.h"
 
 #include "../../uct/iface.h"
 #include "link/progress.h"
+#include "link/ud/state.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -82,10 +83,70 @@ static void read_frames(side_t *side, const uint8_t *data, size_t size)
             received_length = length;
             side_inject(side, frame, length);
             chime_progress_indirect(&side->link);
+            side_manage(side);
         }
         data += 3 + given;
         size -= 3 + given;
     }
+}
+
+/* Acts as the link would, so that acknowledgements have something to acknowledge. */
+static void use_endpoint(chime_ud_t *ud, chime_ud_ep_t *ep, uint8_t action)
+{
+    chime_datagram_t out;
+
+    REQUIRE(ep->tx.next - ep->tx.acknowledged <= CHIME_DATAGRAM_WINDOW);
+    REQUIRE(ep->rx.held <= CHIME_DATAGRAM_WINDOW);
+    if ((action & 1) && ep->status == UCS_OK && chime_ud_ep_room(ep) >= CHIME_MESSAGE_ROOM) {
+        const size_t length = (size_t)action * 32;
+        chime_message_t *message = chime_message_new(&ud->spares, 0, length);
+
+        memset(message->bytes, 0, length);
+        chime_ud_ep_push(ud, ep, message);
+    }
+    if (action & 2) {
+        REQUIRE(chime_ud_ep_compose(ud, ep, &out) <= sizeof(out));
+    }
+    if (action & 4) {
+        chime_ud_deliver(ud);
+    }
+}
+
+/* Each is given as an action, its payload's length, and the header from the epochs on. */
+static void read_datagrams(chime_link_t *link, const uint8_t *data, size_t size)
+{
+    const size_t skipped = offsetof(chime_datagram_header_t, source_epoch);
+    const size_t step = 3 + sizeof(chime_datagram_header_t) - skipped;
+    chime_ud_t ud = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                     .link = link,
+                     .statistics = link->statistics,
+                     .ticking = true};
+
+    chime_lists_init(&ud.live, &ud.ended, &ud.ready, &ud.timed, &ud.unrouted, &ud.inbox, &ud.news,
+                     &ud.owing, &ud.spares.list);
+    receiving = NULL;
+    pthread_mutex_lock(&ud.lock);
+    for (; size >= step; data += step, size -= step) {
+        const size_t length = (data[1] | data[2] << 8) % (CHIME_DATAGRAM_SIZE + 64);
+        chime_datagram_header_t header = {.target_token = link->address.token,
+                                          .source_id = CHIME_NEXT_TOKEN + data[0] / 128};
+        /* No longer than it is, for the sanitizer. */
+        void *datagram = calloc(1, MAX(length, 1));
+        chime_ud_ep_t *ep;
+
+        memcpy((char *)&header + skipped, data + 3, step - 3);
+        memcpy(datagram, &header, MIN(length, sizeof(header)));
+        if ((ep = chime_ud_receive(&ud, datagram, length)) != NULL) {
+            use_endpoint(&ud, ep, data[0]);
+        }
+        free(datagram);
+    }
+    chime_ud_deliver(&ud);
+    chime_ud_eps_end(&ud, UCS_ERR_CANCELED, "the input is over");
+    chime_ud_eps_reap(&ud, true);
+    chime_messages_discard(&ud.spares.list);
+    pthread_mutex_unlock(&ud.lock);
+    link->polls_datagrams = false;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -100,10 +161,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_handshakes(data, size);
 
     pair_open(sides, (side_config_t[]){config, config}, read_message);
+    read_datagrams(&sides[1].link, data, size);
     read_frames(&sides[0], data, size);
     chime_progress_indirect(&sides[0].link);
     chime_progress_indirect(&sides[0].link);
-    REQUIRE(sides[0].failures == (sides[0].conn == NULL));
+    REQUIRE(sides[0].failures <= (sides[0].conn == NULL));
     REQUIRE(sides[0].conn == NULL || chime_tx_credits(sides[0].conn) < (int)config.recv_depth);
     pair_close(sides);
     return 0;

@@ -2,7 +2,7 @@
 #include "pair.h"
 
 #include "link/cm/cm.h"
-#include "link/peer.h"
+#include "link/progress.h"
 #include "nic/control.h"
 
 #define RING 256U
@@ -32,8 +32,6 @@ typedef struct {
     } entries[2 * RING];
     uint32_t written, read;
 } cq_t;
-
-static unsigned next_max_inline;
 
 static void send_ring(chime_qp_t *qp)
 {
@@ -116,12 +114,17 @@ static int cq_create(chime_cq_t *cq, chime_channel_t *channel, unsigned entries)
     return 0;
 }
 
+static bool cq_arm(chime_cq_t *cq)
+{
+    return ((cq_t *)cq)->read == ((cq_t *)cq)->written;
+}
+
 static int qp_create(chime_qp_t *qp, const chime_qp_attr_t *attr)
 {
     REQUIRE(attr->send_depth <= RING && attr->recv_depth <= RING);
     ((qp_t *)qp)->attr = *attr;
     ((cq_t *)qp->cq)->qp = (qp_t *)qp;
-    qp->max_inline = next_max_inline;
+    qp->max_inline = chime_container_of(qp->cq->nic, side_t, nic)->max_inline;
     return 0;
 }
 
@@ -154,6 +157,7 @@ static const chime_nic_ops_t ops = {.name = "memory",
                                     .mr_deregister = mr_deregister,
                                     .cq_create = cq_create,
                                     .cq_destroy = leave_cq,
+.cq_arm = cq_arm,
                                     .qp_create = qp_create,
                                     .qp_stop = leave_qp,
                                     .qp_free = leave_qp};
@@ -175,15 +179,16 @@ bool side_inject(side_t *side, const void *frame, size_t length)
 
 bool side_move(side_t *side)
 {
-    qp_t *qp = (qp_t *)side->conn->qp;
-    const qp_t *peer = (const qp_t *)side->other->conn->qp;
-    const wqe_t *wqe = &qp->wqes[qp->sends_moved % RING];
+    qp_t *qp = side->conn != NULL ? (qp_t *)side->conn->qp : NULL;
+    const qp_t *peer = side->other->conn != NULL ? (const qp_t *)side->other->conn->qp : NULL;
     char frame[CHIME_LARGE_FRAME];
+    const wqe_t *wqe;
     size_t length = 0;
 
-    if (qp->sends_moved == qp->sends_rung) {
+    if (qp == NULL || peer == NULL || qp->sends_moved == qp->sends_rung) {
         return false;
     }
+    wqe = &qp->wqes[qp->sends_moved % RING];
     if (wqe->wr.opcode == CHIME_WR_SEND) {
         for (unsigned i = 0; i < wqe->count; length += wqe->sges[i++].length) {
             REQUIRE(length + wqe->sges[i].length <= peer->recvs[peer->recvs_filled % RING].length);
@@ -198,35 +203,46 @@ bool side_move(side_t *side)
     return true;
 }
 
-/* The dialer's place: its handle is the side. */
+/* In the connection manager's place. Its handle is the side. */
 
 ucs_status_t chime_cm_open(chime_link_t *link)
 {
     link->cm = (chime_cm_t *)chime_container_of(link, side_t, link);
+    chime_timer_stop(&link->watchdog);
+    chime_timer_stop(&link->frame_timer);
     return UCS_OK;
 }
 
-bool chime_cm_dial(chime_cm_t *cm, uint64_t key, const chime_sockaddr_t *address, bool optional)
+bool chime_cm_request(chime_link_t *link, chime_purpose_t purpose, uint64_t id, uint64_t token,
+                      const chime_sockaddr_t *address)
 {
-    return false;
+    ((side_t *)link->cm)->has_requested |= purpose != CHIME_PURPOSE_CHECK;
+    return true;
 }
 
-bool chime_cm_dial_privately(chime_cm_t *cm, uint64_t key, const chime_peer_t *shared)
+void chime_cm_release(chime_conn_t *conn)
 {
-    return false;
+    ((side_t *)conn->link->cm)->holds_conn = false;
+    chime_conn_free(conn);
 }
 
-void chime_cm_stop(chime_cm_t *cm, chime_conn_t *conn)
+static void destroy_qp(side_t *side)
 {
-    ((side_t *)cm)->conn = NULL;
+    chime_conn_t *conn = side->conn, *other = side->other->conn;
+
+    side->conn = NULL;
     chime_qp_stop(conn->qp);
-    chime_events_post(&conn->link->events, &conn->stopped, CHIME_EVENT_STOPPED);
+    chime_events_post(&side->link.events, &conn->destroyed, CHIME_EVENT_DESTROYED);
+    if (other != NULL) {
+        other->cm.why_broken = "the peer has closed the connection";
+        chime_events_post(&other->link->events, &other->broken, CHIME_EVENT_BROKEN);
+    }
 }
 
 void chime_cm_halt(chime_cm_t *cm)
 {
     if (((side_t *)cm)->conn != NULL) {
-        chime_cm_stop(cm, ((side_t *)cm)->conn);
+        destroy_qp((side_t *)cm);
     }
 }
 
@@ -235,9 +251,46 @@ void chime_cm_close(chime_cm_t *cm)
     chime_cq_close(((side_t *)cm)->cq.cq);
 }
 
+static void connect_sides(side_t *caller)
+{
+    for (side_t *side = caller; side != NULL; side = side == caller ? caller->other : NULL) {
+        chime_conn_t *conn = side->conn = calloc(1, sizeof(*conn));
+
+        REQUIRE(conn != NULL);
+        conn->link = &side->link;
+        conn->id = side->other->link.address.token;
+        conn->accepted = side != caller;
+        side->holds_conn = true;
+        side->has_requested = false;
+        REQUIRE(chime_conn_equip(conn, &side->cq, NULL) == 0);
+        chime_conn_post_first_receives(conn);
+        chime_conn_set_terms(
+            conn, &(chime_handshake_t){.recv_depth = side->other->link.config.recv_depth});
+        chime_events_post(&side->link.events, &conn->opened, CHIME_EVENT_OPENED);
+    }
+}
+
+bool side_manage(side_t *side)
+{
+    if (chime_events_take(&side->link.cm_events) != NULL) {
+        destroy_qp(side);
+        return true;
+    }
+    if (side->has_requested && !side->holds_conn && !side->other->holds_conn) {
+        connect_sides(side);
+        return true;
+    }
+    return false;
+}
+
 static void count_failure(chime_link_t *link, chime_peer_t *peer, const chime_failure_t *failure)
 {
-    ++chime_container_of(link, side_t, link)->failures;
+    side_t *side = chime_container_of(link, side_t, link);
+
+    ++side->failures;
+    if (side->user.peer != NULL) {
+        chime_user_leave(&side->user);
+    }
 }
 
 static void open_side(side_t *side, const side_config_t *config, uct_am_callback_t handler)
@@ -259,20 +312,13 @@ static void open_side(side_t *side, const side_config_t *config, uct_am_callback
                  .max_message = 1 << 20}};
     ucs_list_head_init(&side->nic.qps);
     ucs_list_head_init(&side->nic.stopped_qps);
-    REQUIRE(chime_link_open(&side->link, &side->nic, &port,
+    REQUIRE(chime_link_open(&side->link, &side->nic, &path, &port,
                             &(chime_link_config_t){.send_depth = config->send_depth,
                                                    .recv_depth = config->recv_depth,
                                                    .recv_budget = config->recv_budget},
                             side->handlers, &upcalls) == UCS_OK);
     REQUIRE(chime_cq_open(&side->nic, NULL, 2 * RING, &side->cq.cq) == 0);
-
-    side->conn = calloc(1, sizeof(*side->conn));
-    REQUIRE(side->conn != NULL);
-    side->conn->link = &side->link;
-    side->conn->key = CHIME_ID_PATH + 1;
-    next_max_inline = config->max_inline;
-    REQUIRE(chime_conn_equip(side->conn, &side->cq, NULL) == 0);
-    chime_conn_post_first_receives(side->conn);
+    side->max_inline = config->max_inline;
 }
 
 void pair_open(side_t sides[2], const side_config_t configs[2], uct_am_callback_t handler)
@@ -280,19 +326,31 @@ void pair_open(side_t sides[2], const side_config_t configs[2], uct_am_callback_
     for (unsigned i = 0; i < 2; ++i) {
         sides[i] = (side_t){.other = &sides[1 - i]};
         open_side(&sides[i], &configs[i], handler);
-        chime_conn_set_terms(sides[i].conn,
-                             &(chime_handshake_t){.recv_depth = configs[1 - i].recv_depth});
-        chime_events_post(&sides[i].link.events, &sides[i].conn->opened, CHIME_EVENT_OPENED);
     }
+    for (side_t *side = sides; side < sides + 2; ++side) {
+        chime_user_block(&side->user);
+        REQUIRE(chime_user_join(&side->user, &side->link, &side->other->link.address, 0));
+    }
+    connect_sides(sides);
 }
 
 void pair_close(side_t sides[2])
 {
+    /* Or a link would wait for this device to carry its goodbye. */
     for (side_t *side = sides; side < sides + 2; ++side) {
-        /* Or the link would wait for this device to carry its goodbye. */
-        if (side->conn != NULL) {
-            chime_conn_fail(side->conn, UCS_ERR_CONNECTION_RESET, "the test is over");
+        CHIME_INSIDE(&side->link);
+
+        if (side->user.peer != NULL) {
+            chime_peer_invalidate(side->user.peer);
+            chime_user_leave(&side->user);
         }
-        chime_link_close(&side->link);
     }
+    for (side_t *side = sides; side < sides + 2; ++side) {
+        chime_progress_indirect(&side->link);
+        side->has_requested = false;
+        side_manage(side);
+        chime_progress_indirect(&side->link);
+    }
+    chime_link_close(&sides[0].link);
+    chime_link_close(&sides[1].link);
 }

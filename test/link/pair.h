@@ -6,7 +6,8 @@
 #ifndef CHIME_TEST_LINK_PAIR_H
 #define CHIME_TEST_LINK_PAIR_H
 
-#include "link/common/conn.h"
+#include "link/link.h"
+#include "link/operations.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,11 +19,15 @@
 
 typedef struct side {
     chime_link_t link;
-    chime_conn_t *conn; /* NULL once it has failed */
+    chime_user_t user;
+    chime_conn_t *conn; /* NULL once its QP is destroyed */
+    bool holds_conn;    /* until the link has released it */
+    bool has_requested;
     chime_handler_t handlers[CHIME_HANDLERS];
     chime_nic_t nic;
     chime_link_cq_t cq;
     struct side *other;
+    unsigned max_inline;
     unsigned failures;
 } side_t;
 
@@ -36,6 +41,9 @@ typedef struct {
 /* Every handler gets its side as the argument. */
 void pair_open(side_t sides[2], const side_config_t configs[2], uct_am_callback_t handler);
 void pair_close(side_t sides[2]);
+
+/* Does the connection manager's next job, if there is one. */
+bool side_manage(side_t *side);
 
 /* Carries out the side's oldest WQE that has had its doorbell. False if there is none. */
 bool side_move(side_t *side);

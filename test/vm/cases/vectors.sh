@@ -93,7 +93,7 @@ unequal_mtus()
     (($(</sys/class/net/end2/statistics/rx_bytes) > 1000000))
 }
 
-# The job ends in an error once its packets are lost, rather than retry for ever.
+# A transfer ends in an error once its packets are lost, rather than retry for ever.
 lost_packets()
 {
     wire_two_ports 9000
@@ -102,8 +102,12 @@ lost_packets()
         sleep 0.1
     done
     tc qdisc add dev end1 root netem loss 100%
-    wait $! && return 1
-    grep 'lost the peer.*retry counter exceeded' /run/output
+    until grep 'lost the peer.*retry counter exceeded' /run/output; do
+        sleep 0.5
+    done
+    # UCP tells an MPI job nothing of it.
+    pkill -x random
+    wait $! || true
 }
 
 # The overlay's GID comes before the port's own once that address has been set anew.
