@@ -90,7 +90,7 @@ hidden byte i, j, found, record;
 #define LOSES(c) (THEIRS(c).request == ATTEMPTING && conns[c].to < NODE(c))
 #endif
 
-/* A held call that lacks only a QP: find_obstacle(). And how many node n has: chime_accept_serve() */
+/* A held call that lacks only a QP: find_obstacle(). CALLS counts them: chime_accept_serve() */
 #define IS_DUE(c)   (conns[c].cm == HELD && !LOSES(c) && THEIRS(c).slot == NONE)
 #define CALL(c, n)  ((c) < CONNS && conns[(c) % CONNS].to == (n) && IS_DUE((c) % CONNS))
 #define CALLS(n)    (CALL(0, n) + CALL(1, n) + CALL(2, n) + CALL(3, n))
@@ -276,7 +276,8 @@ end:
 
     /* The devices. */
     :: d_step {
-        LIVES && nempty(sq[c]) && C.far != NONE && dead != C.to -> sq[c] ? record; cq[C.far] ! record
+        LIVES && nempty(sq[c]) && C.far != NONE && dead != C.to ->
+        sq[c] ? record; cq[C.far] ! record
     }
 
     /* The link's owner: the worker, or the event thread. */
