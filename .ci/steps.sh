@@ -3,7 +3,7 @@
 # What .ci/run and .ci/full share. Both work from the checkout's top folder, on Debian 12.
 
 packages=(g++ make clang-14 libclang-rt-14-dev clang-format-14 clang-tidy-14 shellcheck
-    perftest valgrind iproute2 environment-modules gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+    spin perftest valgrind iproute2 environment-modules gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
     apt-get update -q
     DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "${packages[@]}"

@@ -58,7 +58,7 @@ static int reaches_device(const chime_link_t *link, const chime_device_address_t
         memcmp(theirs, &ours, sizeof(ours)) != 0) {
         return unreachable(params, "the peer is on another device");
     }
-    if (chime_route_is_elsewhere(&link->port->sources, &address)) {
+    if (chime_route_is_elsewhere(&link->port->source_gids, &address)) {
         return unreachable(params, "the route to %s is through another netdev",
                            chime_sockaddr_name(&address).text);
     }

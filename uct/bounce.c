@@ -31,7 +31,7 @@ static void copy_in(void *to, const void *from, size_t length)
 
 static ucs_status_t post_piece(chime_ep_t *ep, bounce_t *bounce, void *bytes, unsigned length)
 {
-    const chime_nic_path_t *nic = chime_ep_iface(ep)->link.path;
+    const chime_data_path_t *nic = chime_ep_iface(ep)->link.data_path;
     ucs_status_t status = bounce->revocable ? chime_auxiliary_enter(&ep) : UCS_OK;
 
     if (status != UCS_OK || (status = chime_ep_ready(ep)) != UCS_OK) {

@@ -27,16 +27,17 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
     static CHIME_NOINLINE ucs_status_t nic##_am_short_any(                                         \
         uct_ep_h ep, uint8_t id, uint64_t header, const void *payload, unsigned length)            \
     {                                                                                              \
-        return chime_am_short(&chime_##nic##_path, chime_ep(ep), id, header, payload, length);     \
+        return chime_am_short(&chime_##nic##_data_path, chime_ep(ep), id, header, payload,         \
+                              length);                                                             \
     }                                                                                              \
                                                                                                    \
     static ucs_status_t nic##_am_short(uct_ep_h ep, uint8_t id, uint64_t header,                   \
                                        const void *payload, unsigned length)                       \
     {                                                                                              \
         if (length == sizeof(uint64_t)                                                             \
-                ? chime_am_short_plain(&chime_##nic##_path, chime_ep(ep), id, header, payload,     \
-                                       sizeof(uint64_t))                                           \
-                : length == 0 && chime_am_short_plain(&chime_##nic##_path, chime_ep(ep), id,       \
+                ? chime_am_short_plain(&chime_##nic##_data_path, chime_ep(ep), id, header,         \
+                                       payload, sizeof(uint64_t))                                  \
+                : length == 0 && chime_am_short_plain(&chime_##nic##_data_path, chime_ep(ep), id,  \
                                                       header, payload, 0)) {                       \
             return UCS_OK;                                                                         \
         }                                                                                          \
@@ -46,27 +47,27 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
     static ucs_status_t nic##_am_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t *iov,          \
                                            size_t count)                                           \
     {                                                                                              \
-        return chime_am_short_iov(&chime_##nic##_path, chime_ep(ep), id, iov, count);              \
+        return chime_am_short_iov(&chime_##nic##_data_path, chime_ep(ep), id, iov, count);         \
     }                                                                                              \
                                                                                                    \
     static ssize_t nic##_am_bcopy(uct_ep_h ep, uint8_t id, uct_pack_callback_t pack, void *arg,    \
                                   unsigned flags)                                                  \
     {                                                                                              \
-        return chime_am_bcopy(&chime_##nic##_path, chime_ep(ep), id, pack, arg);                   \
+        return chime_am_bcopy(&chime_##nic##_data_path, chime_ep(ep), id, pack, arg);              \
     }                                                                                              \
                                                                                                    \
     static ucs_status_t nic##_am_zcopy(uct_ep_h ep, uint8_t id, const void *header,                \
                                        unsigned header_length, const uct_iov_t *iov, size_t count, \
                                        unsigned flags, uct_completion_t *completion)               \
     {                                                                                              \
-        return chime_am_zcopy(&chime_##nic##_path, chime_ep(ep), id, header, header_length, iov,   \
-                              count, completion);                                                  \
+        return chime_am_zcopy(&chime_##nic##_data_path, chime_ep(ep), id, header, header_length,   \
+                              iov, count, completion);                                             \
     }                                                                                              \
                                                                                                    \
     static CHIME_NOINLINE ucs_status_t nic##_put_short_any(                                        \
         uct_ep_h ep, const void *buffer, unsigned length, uint64_t address, uct_rkey_t rkey)       \
     {                                                                                              \
-        return chime_put_short(&chime_##nic##_path, chime_ep(ep), buffer, length,                  \
+        return chime_put_short(&chime_##nic##_data_path, chime_ep(ep), buffer, length,             \
                                chime_remote(CHIME_WR_WRITE, address, rkey));                       \
     }                                                                                              \
                                                                                                    \
@@ -75,8 +76,9 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
     {                                                                                              \
         const chime_wr_t wr = chime_remote(CHIME_WR_WRITE, address, rkey);                         \
                                                                                                    \
-        if (length == sizeof(uint64_t) && chime_put_short_plain(&chime_##nic##_path, chime_ep(ep), \
-                                                                &wr, buffer, sizeof(uint64_t))) {  \
+        if (length == sizeof(uint64_t) &&                                                          \
+            chime_put_short_plain(&chime_##nic##_data_path, chime_ep(ep), &wr, buffer,             \
+                                  sizeof(uint64_t))) {                                             \
             return UCS_OK;                                                                         \
         }                                                                                          \
         return nic##_put_short_any(ep, buffer, length, address, rkey);                             \
@@ -85,7 +87,7 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
     static ssize_t nic##_put_bcopy(uct_ep_h ep, uct_pack_callback_t pack, void *arg,               \
                                    uint64_t address, uct_rkey_t rkey)                              \
     {                                                                                              \
-        return chime_put_bcopy(&chime_##nic##_path, chime_ep(ep), pack, arg,                       \
+        return chime_put_bcopy(&chime_##nic##_data_path, chime_ep(ep), pack, arg,                  \
                                chime_remote(CHIME_WR_WRITE, address, rkey));                       \
     }                                                                                              \
                                                                                                    \
@@ -93,7 +95,7 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
                                         uint64_t address, uct_rkey_t rkey,                         \
                                         uct_completion_t *completion)                              \
     {                                                                                              \
-        return chime_rma_zcopy(&chime_##nic##_path, chime_ep(ep), iov, count, CHIME_WR_WRITE,      \
+        return chime_rma_zcopy(&chime_##nic##_data_path, chime_ep(ep), iov, count, CHIME_WR_WRITE, \
                                address, rkey, completion);                                         \
     }                                                                                              \
                                                                                                    \
@@ -101,7 +103,7 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
                                         size_t length, uint64_t address, uct_rkey_t rkey,          \
                                         uct_completion_t *completion)                              \
     {                                                                                              \
-        return chime_get_bcopy(&chime_##nic##_path, chime_ep(ep), unpack, arg, length,             \
+        return chime_get_bcopy(&chime_##nic##_data_path, chime_ep(ep), unpack, arg, length,        \
                                chime_remote(CHIME_WR_READ, address, rkey), completion);            \
     }                                                                                              \
                                                                                                    \
@@ -109,7 +111,7 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
                                         uint64_t address, uct_rkey_t rkey,                         \
                                         uct_completion_t *completion)                              \
     {                                                                                              \
-        return chime_rma_zcopy(&chime_##nic##_path, chime_ep(ep), iov, count, CHIME_WR_READ,       \
+        return chime_rma_zcopy(&chime_##nic##_data_path, chime_ep(ep), iov, count, CHIME_WR_READ,  \
                                address, rkey, completion);                                         \
     }                                                                                              \
                                                                                                    \
@@ -120,7 +122,7 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
         if (opcode != UCT_ATOMIC_OP_ADD) {                                                         \
             return UCS_ERR_UNSUPPORTED;                                                            \
         }                                                                                          \
-        return chime_atomic(&chime_##nic##_path, chime_ep(ep),                                     \
+        return chime_atomic(&chime_##nic##_data_path, chime_ep(ep),                                \
                             chime_remote(CHIME_WR_FETCH_ADD, address, rkey), value, 0, result,     \
                             completion);                                                           \
     }                                                                                              \
@@ -135,12 +137,12 @@ void chime_unpack_atomic(void *result, const void *data, size_t length)
                                            uint64_t address, uct_rkey_t rkey, uint64_t *result,    \
                                            uct_completion_t *completion)                           \
     {                                                                                              \
-        return chime_atomic(&chime_##nic##_path, chime_ep(ep),                                     \
+        return chime_atomic(&chime_##nic##_data_path, chime_ep(ep),                                \
                             chime_remote(CHIME_WR_COMPARE_SWAP, address, rkey), swap, compare,     \
                             result, completion);                                                   \
     }                                                                                              \
                                                                                                    \
-    CHIME_DEFINE_PROGRESS(nic##_link, &chime_##nic##_path)                                         \
+    CHIME_DEFINE_PROGRESS(nic##_link, &chime_##nic##_data_path)                                    \
                                                                                                    \
     static unsigned nic##_progress(uct_iface_h iface)                                              \
     {                                                                                              \

@@ -301,8 +301,9 @@ ucs_status_t chime_iface_open(uct_md_h tl_md, uct_worker_h worker, const uct_ifa
     config.home = chime_locality_home(&md->locality);
 
     status = chime_link_open(
-        &iface->link, md->nic, is_traced ? &chime_traced_path : md->nic->ops->path, port, &config,
-        is_traced ? chime_message_trace_start(&iface->base.super) : iface->base.handlers, &upcalls);
+        &iface->link, md->nic, is_traced ? &chime_traced_data_path : md->nic->ops->data_path, port,
+        &config, is_traced ? chime_message_trace_start(&iface->base.super) : iface->base.handlers,
+        &upcalls);
     if (status != UCS_OK) {
         free(iface);
         return status;

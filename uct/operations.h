@@ -81,7 +81,7 @@ CHIME_INLINE chime_inline_t chime_short_message(uint8_t id, uint64_t header, con
                             .byte_count = length};
 }
 
-CHIME_INLINE bool chime_ep_send_plain(const chime_nic_path_t *nic, chime_ep_t *ep,
+CHIME_INLINE bool chime_ep_send_plain(const chime_data_path_t *nic, chime_ep_t *ep,
                                       const chime_inline_t *message)
 {
     chime_link_t *link = chime_ep_link(ep);
@@ -95,7 +95,7 @@ CHIME_INLINE bool chime_ep_send_plain(const chime_nic_path_t *nic, chime_ep_t *e
     return is_sent;
 }
 
-CHIME_INLINE bool chime_put_short_plain(const chime_nic_path_t *nic, chime_ep_t *ep,
+CHIME_INLINE bool chime_put_short_plain(const chime_data_path_t *nic, chime_ep_t *ep,
                                         const chime_wr_t *wr, const void *buffer, unsigned length)
 {
     chime_link_t *link = chime_ep_link(ep);
@@ -109,7 +109,7 @@ CHIME_INLINE bool chime_put_short_plain(const chime_nic_path_t *nic, chime_ep_t 
     return is_sent;
 }
 
-CHIME_INLINE bool chime_am_short_plain(const chime_nic_path_t *nic, chime_ep_t *ep, uint8_t id,
+CHIME_INLINE bool chime_am_short_plain(const chime_data_path_t *nic, chime_ep_t *ep, uint8_t id,
                                        uint64_t header, const void *payload, unsigned length)
 {
     chime_inline_t message = chime_short_message(id, header, payload, length);
@@ -117,7 +117,7 @@ CHIME_INLINE bool chime_am_short_plain(const chime_nic_path_t *nic, chime_ep_t *
     return chime_likely(id < CHIME_HANDLERS) && chime_ep_send_plain(nic, ep, &message);
 }
 
-CHIME_INLINE ucs_status_t chime_am_short(const chime_nic_path_t *nic, chime_ep_t *ep, uint8_t id,
+CHIME_INLINE ucs_status_t chime_am_short(const chime_data_path_t *nic, chime_ep_t *ep, uint8_t id,
                                          uint64_t header, const void *payload, unsigned length)
 {
     if (chime_am_short_plain(nic, ep, id, header, payload, length)) {
@@ -129,7 +129,7 @@ CHIME_INLINE ucs_status_t chime_am_short(const chime_nic_path_t *nic, chime_ep_t
     return chime_user_send_short(nic, &ep->user, chime_short_message(id, header, payload, length));
 }
 
-CHIME_INLINE ucs_status_t chime_am_short_iov(const chime_nic_path_t *nic, chime_ep_t *ep,
+CHIME_INLINE ucs_status_t chime_am_short_iov(const chime_data_path_t *nic, chime_ep_t *ep,
                                              uint8_t id, const uct_iov_t *iov, size_t iov_count)
 {
     char payload[CHIME_MAX_SHORT];
@@ -152,7 +152,7 @@ CHIME_INLINE ucs_status_t chime_am_short_iov(const chime_nic_path_t *nic, chime_
     return chime_user_send_short(nic, &ep->user, message);
 }
 
-CHIME_INLINE ssize_t chime_am_bcopy(const chime_nic_path_t *nic, chime_ep_t *ep, uint8_t id,
+CHIME_INLINE ssize_t chime_am_bcopy(const chime_data_path_t *nic, chime_ep_t *ep, uint8_t id,
                                     uct_pack_callback_t pack, void *arg)
 {
     CHIME_CHECK_ID(id);
@@ -160,7 +160,7 @@ CHIME_INLINE ssize_t chime_am_bcopy(const chime_nic_path_t *nic, chime_ep_t *ep,
     return chime_user_send_packed(nic, &ep->user, id, pack, arg);
 }
 
-CHIME_INLINE ucs_status_t chime_am_zcopy(const chime_nic_path_t *nic, chime_ep_t *ep, uint8_t id,
+CHIME_INLINE ucs_status_t chime_am_zcopy(const chime_data_path_t *nic, chime_ep_t *ep, uint8_t id,
                                          const void *header, unsigned header_length,
                                          const uct_iov_t *iov, size_t iov_count,
                                          uct_completion_t *completion)
@@ -181,7 +181,7 @@ CHIME_INLINE ucs_status_t chime_am_zcopy(const chime_nic_path_t *nic, chime_ep_t
                                   payload.needs_copy ? 0 : 1 + payload.count, completion);
 }
 
-CHIME_INLINE ucs_status_t chime_put_short(const chime_nic_path_t *nic, chime_ep_t *ep,
+CHIME_INLINE ucs_status_t chime_put_short(const chime_data_path_t *nic, chime_ep_t *ep,
                                           const void *buffer, unsigned length, chime_wr_t wr)
 {
     if (chime_put_short_plain(nic, ep, &wr, buffer, length)) {
@@ -195,14 +195,14 @@ CHIME_INLINE ucs_status_t chime_put_short(const chime_nic_path_t *nic, chime_ep_
     return chime_user_write_short(nic, &ep->user, wr, buffer, length);
 }
 
-CHIME_INLINE ssize_t chime_put_bcopy(const chime_nic_path_t *nic, chime_ep_t *ep,
+CHIME_INLINE ssize_t chime_put_bcopy(const chime_data_path_t *nic, chime_ep_t *ep,
                                      uct_pack_callback_t pack, void *arg, chime_wr_t wr)
 {
     CHIME_BEGIN(ep);
     return chime_user_write_packed(nic, &ep->user, wr, pack, arg);
 }
 
-CHIME_INLINE ucs_status_t chime_rma_zcopy(const chime_nic_path_t *nic, chime_ep_t *ep,
+CHIME_INLINE ucs_status_t chime_rma_zcopy(const chime_data_path_t *nic, chime_ep_t *ep,
                                           const uct_iov_t *iov, size_t iov_count,
                                           chime_opcode_t opcode, uint64_t address, uct_rkey_t rkey,
                                           uct_completion_t *completion)
@@ -237,7 +237,7 @@ CHIME_INLINE ucs_status_t chime_rma_zcopy(const chime_nic_path_t *nic, chime_ep_
                                  all.count, all.length, completion);
 }
 
-CHIME_INLINE ucs_status_t chime_get_bcopy(const chime_nic_path_t *nic, chime_ep_t *ep,
+CHIME_INLINE ucs_status_t chime_get_bcopy(const chime_data_path_t *nic, chime_ep_t *ep,
                                           uct_unpack_callback_t unpack, void *arg, size_t length,
                                           chime_wr_t wr, uct_completion_t *completion)
 {
@@ -252,7 +252,7 @@ CHIME_INLINE ucs_status_t chime_get_bcopy(const chime_nic_path_t *nic, chime_ep_
 void chime_unpack_atomic(void *result, const void *data, size_t length);
 
 /* `result` is NULL for an atomic that fetches nothing. */
-CHIME_INLINE ucs_status_t chime_atomic(const chime_nic_path_t *nic, chime_ep_t *ep, chime_wr_t wr,
+CHIME_INLINE ucs_status_t chime_atomic(const chime_data_path_t *nic, chime_ep_t *ep, chime_wr_t wr,
                                        uint64_t operand, uint64_t compare, uint64_t *result,
                                        uct_completion_t *completion)
 {

@@ -162,7 +162,7 @@ void chime_settings_apply(const chime_iface_settings_t *settings, chime_link_con
     config->datagrams = settings->datagrams;
     config->max_qps = settings->max_qps;
     config->connect_timeout = settings->connect_timeout;
-    config->vector.traffic_class = own_class ? (int)settings->traffic_class : -1;
-    config->vector.service_level = own_level ? (int)settings->service_level : -1;
-    config->vector.flow_label = own_label ? settings->flow_label : 0;
+    config->av.traffic_class = own_class ? (int)settings->traffic_class : -1;
+    config->av.service_level = own_level ? (int)settings->service_level : -1;
+    config->av.flow_label = own_label ? settings->flow_label : 0;
 }

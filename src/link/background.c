@@ -58,7 +58,7 @@ static bool send_scheduled(chime_link_t *link)
         }
         if (chime_conn_can_post(conn)) {
             chime_send_settle(conn);
-            link->path->send_ring(conn->qp);
+            link->data_path->send_ring(conn->qp);
             chime_tx_update_limits(conn);
             polls_again |= conn->state == CHIME_CONN_SETTLING && conn->polls_again;
         }

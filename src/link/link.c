@@ -22,8 +22,8 @@
 #define MAX_TRANSFER       (1U << 30)
 #define CACHE_LINE         64
 #define LINGER_SECONDS     1.0
-#define AWAIT_SECONDS 1.0
-#define AWAIT_STEP_US 100
+#define AWAIT_SECONDS      1.0
+#define AWAIT_STEP_US      100
 
 static bool fit_to_device(chime_link_config_t *config, const chime_nic_t *nic)
 {
@@ -177,14 +177,14 @@ static ucs_status_t open_link(chime_link_t *link)
     return chime_ud_open(link);
 }
 
-ucs_status_t chime_link_open(chime_link_t *link, chime_nic_t *nic, const chime_nic_path_t *path,
+ucs_status_t chime_link_open(chime_link_t *link, chime_nic_t *nic, const chime_data_path_t *path,
                              const chime_port_t *port, const chime_link_config_t *config,
                              const chime_handler_t *handlers, const chime_upcalls_t *upcalls)
 {
     ucs_status_t status;
 
     *link = (chime_link_t){.nic = nic,
-                           .path = path,
+                           .data_path = path,
                            .port = port,
                            .handlers = handlers,
                            .upcalls = upcalls,

@@ -7,7 +7,7 @@
 #include "link/peer.h"
 
 /* `path` is the NIC's data path, or one that stands in front of it. */
-ucs_status_t chime_link_open(chime_link_t *link, chime_nic_t *nic, const chime_nic_path_t *path,
+ucs_status_t chime_link_open(chime_link_t *link, chime_nic_t *nic, const chime_data_path_t *path,
                              const chime_port_t *port, const chime_link_config_t *config,
                              const chime_handler_t *handlers, const chime_upcalls_t *upcalls);
 

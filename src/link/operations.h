@@ -62,20 +62,20 @@ CHIME_INLINE bool chime_peer_is_settled(const chime_peer_t *peer)
 }
 
 /* These two are the whole of the usual case, for any user. False if it is another. */
-CHIME_INLINE bool chime_user_send_plain(const chime_nic_path_t *nic, const chime_user_t *user,
+CHIME_INLINE bool chime_user_send_plain(const chime_data_path_t *nic, const chime_user_t *user,
                                         const chime_inline_t *data)
 {
     return chime_send_plain(nic, user->conn, data);
 }
 
-CHIME_INLINE bool chime_user_write_plain(const chime_nic_path_t *nic, const chime_user_t *user,
+CHIME_INLINE bool chime_user_write_plain(const chime_data_path_t *nic, const chime_user_t *user,
                                          const chime_wr_t *wr, const void *bytes, unsigned length)
 {
     return chime_write_plain(nic, user->conn, wr, bytes, length);
 }
 
 /* `data` starts with the record's header. */
-CHIME_INLINE ucs_status_t chime_user_send_short(const chime_nic_path_t *nic, chime_user_t *user,
+CHIME_INLINE ucs_status_t chime_user_send_short(const chime_data_path_t *nic, chime_user_t *user,
                                                 chime_inline_t data)
 {
     if (!chime_user_is_direct(user)) {
@@ -83,14 +83,14 @@ CHIME_INLINE ucs_status_t chime_user_send_short(const chime_nic_path_t *nic, chi
         const uct_iov_t iov = {.buffer = (void *)data.bytes, .length = data.byte_count, .count = 1};
 
         return chime_peer_send(
-            user->peer, &(chime_pieces_t){chime_field_get(CHIME_RECORD_TYPE, data.words[0]), &header,
-                                          (data.word_count - 1) * sizeof(header), &iov,
+            user->peer, &(chime_pieces_t){chime_field_get(CHIME_RECORD_TYPE, data.words[0]),
+                                          &header, (data.word_count - 1) * sizeof(header), &iov,
                                           chime_inline_length(&data) - CHIME_HEADER_SIZE});
     }
     return chime_send_short(nic, user->conn, data);
 }
 
-CHIME_INLINE ssize_t chime_user_send_packed(const chime_nic_path_t *nic, chime_user_t *user,
+CHIME_INLINE ssize_t chime_user_send_packed(const chime_data_path_t *nic, chime_user_t *user,
                                             uint8_t id, uct_pack_callback_t pack, void *arg)
 {
     return chime_user_is_direct(user) ? chime_send_packed(nic, user->conn, id, pack, arg)
@@ -98,7 +98,7 @@ CHIME_INLINE ssize_t chime_user_send_packed(const chime_nic_path_t *nic, chime_u
 }
 
 /* As chime_send_gather(). */
-CHIME_INLINE ucs_status_t chime_user_send_gather(const chime_nic_path_t *nic, chime_user_t *user,
+CHIME_INLINE ucs_status_t chime_user_send_gather(const chime_data_path_t *nic, chime_user_t *user,
                                                  chime_pieces_t pieces, struct ibv_sge *sges,
                                                  unsigned count, uct_completion_t *completion)
 {
@@ -124,21 +124,21 @@ CHIME_INLINE bool chime_user_has_rc(const chime_user_t *user)
 
 /* The rest are as their namesakes in rc/rma.h. */
 
-CHIME_INLINE ucs_status_t chime_user_write_short(const chime_nic_path_t *nic, chime_user_t *user,
+CHIME_INLINE ucs_status_t chime_user_write_short(const chime_data_path_t *nic, chime_user_t *user,
                                                  chime_wr_t wr, const void *bytes, unsigned length)
 {
     return chime_user_has_rc(user) ? chime_write_short(nic, user->conn, wr, bytes, length)
                                    : UCS_ERR_NO_RESOURCE;
 }
 
-CHIME_INLINE ssize_t chime_user_write_packed(const chime_nic_path_t *nic, chime_user_t *user,
+CHIME_INLINE ssize_t chime_user_write_packed(const chime_data_path_t *nic, chime_user_t *user,
                                              chime_wr_t wr, uct_pack_callback_t pack, void *arg)
 {
     return chime_user_has_rc(user) ? chime_write_packed(nic, user->conn, wr, pack, arg)
                                    : UCS_ERR_NO_RESOURCE;
 }
 
-CHIME_INLINE ucs_status_t chime_user_rma_gather(const chime_nic_path_t *nic, chime_user_t *user,
+CHIME_INLINE ucs_status_t chime_user_rma_gather(const chime_data_path_t *nic, chime_user_t *user,
                                                 chime_wr_t wr, const struct ibv_sge *sges,
                                                 unsigned count, size_t length,
                                                 uct_completion_t *completion)
@@ -148,7 +148,7 @@ CHIME_INLINE ucs_status_t chime_user_rma_gather(const chime_nic_path_t *nic, chi
                                    : UCS_ERR_NO_RESOURCE;
 }
 
-CHIME_INLINE ucs_status_t chime_user_rma_fetch(const chime_nic_path_t *nic, chime_user_t *user,
+CHIME_INLINE ucs_status_t chime_user_rma_fetch(const chime_data_path_t *nic, chime_user_t *user,
                                                chime_wr_t wr, uint32_t length,
                                                uct_unpack_callback_t unpack, void *arg,
                                                uct_completion_t *completion)
@@ -158,7 +158,7 @@ CHIME_INLINE ucs_status_t chime_user_rma_fetch(const chime_nic_path_t *nic, chim
                                    : UCS_ERR_NO_RESOURCE;
 }
 
-CHIME_INLINE ucs_status_t chime_user_post_atomic(const chime_nic_path_t *nic, chime_user_t *user,
+CHIME_INLINE ucs_status_t chime_user_post_atomic(const chime_data_path_t *nic, chime_user_t *user,
                                                  chime_wr_t wr)
 {
     return chime_user_has_rc(user) ? chime_rma_post_atomic(nic, user->conn, wr)

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-CHIME_DEFINE_PROGRESS(any_link, link->path)
+CHIME_DEFINE_PROGRESS(any_link, link->data_path)
 
 unsigned chime_progress_indirect(chime_link_t *link)
 {
@@ -59,9 +59,9 @@ void chime_progress_drain(chime_link_t *link, chime_link_cq_t *link_cq)
     chime_cq_t *cq = link_cq->cq;
 
     /* No receive is posted again meanwhile, so the peers run out of credits. */
-    while (!chime_progress_finds_empty(link->path, cq) &&
+    while (!chime_progress_finds_empty(link->data_path, cq) &&
            (link->in_background
-                ? chime_progress_poll(link->path, link, cq, chime_progress_sent_in_background)
+                ? chime_progress_poll(link->data_path, link, cq, chime_progress_sent_in_background)
                 : any_link_poll(link, cq)) == CHIME_POLL_BUDGET) {
     }
     link_cq->empty_polls = 1;

@@ -32,7 +32,7 @@ void chime_progress_detour(chime_conn_t *conn, char *frame, uint32_t length);
 void chime_progress_sent_in_background(chime_conn_t *conn);
 unsigned chime_progress_datagrams(chime_link_t *link);
 
-/* chime_progress() on the link's own path. */
+/* chime_progress() on the link's own data path. */
 unsigned chime_progress_indirect(chime_link_t *link);
 
 /* The signal lets us see the queue empty again, which the next push needs. */
@@ -56,13 +56,13 @@ CHIME_INLINE void chime_progress_sent(chime_conn_t *conn)
 }
 
 /* Begins a round of polling. */
-CHIME_INLINE bool chime_progress_finds_empty(const chime_nic_path_t *nic, chime_cq_t *cq)
+CHIME_INLINE bool chime_progress_finds_empty(const chime_data_path_t *nic, chime_cq_t *cq)
 {
     nic->poll_begin(cq);
     return nic->is_empty != NULL && nic->is_empty(cq);
 }
 
-CHIME_INLINE unsigned chime_progress_poll(const chime_nic_path_t *nic, chime_link_t *link,
+CHIME_INLINE unsigned chime_progress_poll(const chime_data_path_t *nic, chime_link_t *link,
                                           chime_cq_t *cq, void (*sent)(chime_conn_t *))
 {
     unsigned count = 0;
@@ -102,8 +102,8 @@ CHIME_INLINE bool chime_conn_has_waiters(const chime_conn_t *conn)
  * Calls no user's code. What was sent goes first, since somebody may be waiting for it. Returns
  * whether the next progress call must look at the connection too.
  */
-CHIME_INLINE bool chime_progress_finish(const chime_nic_path_t *nic, void (*refill)(chime_conn_t *),
-                                        chime_conn_t *conn)
+CHIME_INLINE bool chime_progress_finish(const chime_data_path_t *nic,
+                                        void (*refill)(chime_conn_t *), chime_conn_t *conn)
 {
     chime_buffer_t *frame = conn->tx.frame;
     chime_qp_t *qp = conn->qp;
@@ -136,7 +136,7 @@ CHIME_INLINE bool chime_progress_finish(const chime_nic_path_t *nic, void (*refi
 }
 
 /* Adds the requests that have advanced to `count`: a program sleeps if progress returns 0. */
-CHIME_INLINE unsigned chime_progress_scheduled(const chime_nic_path_t *nic,
+CHIME_INLINE unsigned chime_progress_scheduled(const chime_data_path_t *nic,
                                                void (*refill)(chime_conn_t *), chime_link_t *link,
                                                unsigned count)
 {
@@ -180,7 +180,7 @@ CHIME_INLINE unsigned chime_progress_end(chime_progress_scheduled_t scheduled, c
     return count;
 }
 
-CHIME_INLINE unsigned chime_progress_any(const chime_nic_path_t *nic,
+CHIME_INLINE unsigned chime_progress_any(const chime_data_path_t *nic,
                                          unsigned (*poll)(chime_link_t *, chime_cq_t *),
                                          chime_progress_scheduled_t scheduled, chime_link_t *link)
 {
@@ -220,13 +220,12 @@ CHIME_INLINE unsigned chime_progress_any(const chime_nic_path_t *nic,
 /* Is there one CQ to poll, and nothing else to do? */
 CHIME_INLINE bool chime_progress_is_plain(const chime_link_t *link)
 {
-    return !link->polls_datagrams && !chime_events_pending(&link->events) &&
-           link->polled != NULL && link->polled->next_polled == NULL &&
-           link->scheduled.next == &link->scheduled;
+    return !link->polls_datagrams && !chime_events_pending(&link->events) && link->polled != NULL &&
+           link->polled->next_polled == NULL && link->scheduled.next == &link->scheduled;
 }
 
 /* That CQ may have completions. */
-CHIME_INLINE unsigned chime_progress_plain(const chime_nic_path_t *nic,
+CHIME_INLINE unsigned chime_progress_plain(const chime_data_path_t *nic,
                                            chime_progress_scheduled_t scheduled, chime_link_t *link)
 {
     const uint8_t depth = link->depth;
@@ -243,7 +242,7 @@ CHIME_INLINE unsigned chime_progress_plain(const chime_nic_path_t *nic,
     return count;
 }
 
-CHIME_INLINE unsigned chime_progress(const chime_nic_path_t *nic, unsigned (*any)(chime_link_t *),
+CHIME_INLINE unsigned chime_progress(const chime_data_path_t *nic, unsigned (*any)(chime_link_t *),
                                      unsigned (*plain)(chime_link_t *), chime_link_t *link)
 {
     if (!chime_link_enter_plain(link)) {
@@ -262,13 +261,13 @@ CHIME_INLINE unsigned chime_progress(const chime_nic_path_t *nic, unsigned (*any
 }
 
 /*
- * Defines NAME_poll() and NAME_progress() for a NIC's path, which may be an expression in `link`.
- * Each loop is a function of its own, and so has the registers to itself.
+ * Defines NAME_poll() and NAME_progress() for a NIC's data path, which may be an expression in
+ * `link`. Each loop is a function of its own, and so has the registers to itself.
  */
 #define CHIME_DEFINE_PROGRESS(name, path)                                                          \
     static CHIME_NOINLINE unsigned name##_poll(chime_link_t *link, chime_cq_t *cq)                 \
     {                                                                                              \
-        return chime_progress_poll(path, link, cq, chime_progress_sent);                                                \
+        return chime_progress_poll(path, link, cq, chime_progress_sent);                           \
     }                                                                                              \
                                                                                                    \
     static CHIME_NOINLINE void name##_refill(chime_conn_t *conn)                                   \

@@ -3,9 +3,9 @@
 
 #include <inttypes.h>
 
-static const chime_nic_path_t *path_of(const chime_cq_t *cq)
+static const chime_data_path_t *data_path_of(const chime_cq_t *cq)
 {
-    return cq->nic->ops->path;
+    return cq->nic->ops->data_path;
 }
 
 static void trace_wqe(const chime_qp_t *qp, const chime_wr_t *wr, const char *source, size_t length)
@@ -27,7 +27,7 @@ static void trace_wqe(const chime_qp_t *qp, const chime_wr_t *wr, const char *so
 static void post_inline(chime_qp_t *qp, const chime_wr_t *wr, const chime_inline_t *data)
 {
     trace_wqe(qp, wr, "inline", chime_inline_length(data));
-    path_of(qp->cq)->post_inline(qp, wr, data);
+    data_path_of(qp->cq)->post_inline(qp, wr, data);
 }
 
 static void post_gather(chime_qp_t *qp, const chime_wr_t *wr, const struct ibv_sge *sges,
@@ -39,33 +39,33 @@ static void post_gather(chime_qp_t *qp, const chime_wr_t *wr, const struct ibv_s
         length += sges[i].length;
     }
     trace_wqe(qp, wr, "gathered", length);
-    path_of(qp->cq)->post_gather(qp, wr, sges, count);
+    data_path_of(qp->cq)->post_gather(qp, wr, sges, count);
 }
 
 static void send_ring(chime_qp_t *qp)
 {
-    path_of(qp->cq)->send_ring(qp);
+    data_path_of(qp->cq)->send_ring(qp);
 }
 
 static void post_recv(chime_qp_t *qp, void *buffer, uint32_t length, uint32_t lkey)
 {
     chime_trace("QP %u receive WQE: %u bytes at %p, lkey %#x", qp->number, length, buffer, lkey);
-    path_of(qp->cq)->post_recv(qp, buffer, length, lkey);
+    data_path_of(qp->cq)->post_recv(qp, buffer, length, lkey);
 }
 
 static void recv_ring(chime_qp_t *qp)
 {
-    path_of(qp->cq)->recv_ring(qp);
+    data_path_of(qp->cq)->recv_ring(qp);
 }
 
 static void poll_begin(chime_cq_t *cq)
 {
-    path_of(cq)->poll_begin(cq);
+    data_path_of(cq)->poll_begin(cq);
 }
 
 static chime_cqe_kind_t poll_one(chime_cq_t *cq, chime_cqe_t *cqe)
 {
-    const chime_cqe_kind_t kind = path_of(cq)->poll(cq, cqe);
+    const chime_cqe_kind_t kind = data_path_of(cq)->poll(cq, cqe);
 
     if (kind == CHIME_CQE_SENT) {
         chime_trace("QP %u CQE: done up to WQE %u", cqe->qp->number, cqe->qp->sends_done);
@@ -80,14 +80,14 @@ static chime_cqe_kind_t poll_one(chime_cq_t *cq, chime_cqe_t *cqe)
 
 static void poll_end(chime_cq_t *cq)
 {
-    path_of(cq)->poll_end(cq);
+    data_path_of(cq)->poll_end(cq);
 }
 
-const chime_nic_path_t chime_traced_path = {.post_inline = post_inline,
-                                            .post_gather = post_gather,
-                                            .send_ring = send_ring,
-                                            .post_recv = post_recv,
-                                            .recv_ring = recv_ring,
-                                            .poll_begin = poll_begin,
-                                            .poll = poll_one,
-                                            .poll_end = poll_end};
+const chime_data_path_t chime_traced_data_path = {.post_inline = post_inline,
+                                                  .post_gather = post_gather,
+                                                  .send_ring = send_ring,
+                                                  .post_recv = post_recv,
+                                                  .recv_ring = recv_ring,
+                                                  .poll_begin = poll_begin,
+                                                  .poll = poll_one,
+                                                  .poll_end = poll_end};

@@ -7,7 +7,7 @@
 
 #include <ucs/debug/log_def.h>
 
-extern const chime_nic_path_t chime_traced_path;
+extern const chime_data_path_t chime_traced_data_path;
 
 /* Whatever level UCX's headers were built for, as an interface reads this only when it opens. */
 CHIME_INLINE bool chime_trace_is_on(void)

@@ -7,8 +7,8 @@
 #include <search.h>
 #include <stdlib.h>
 
-/* A handle begins with its vector, so either can be the key. */
-static int compare_vectors(const void *a, const void *b)
+/* A handle begins with its address vector, so either can be the key. */
+static int compare_avs(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(struct ibv_ah_attr));
 }
@@ -19,7 +19,7 @@ static void destroy(chime_nic_t *nic, chime_ah_t *ah)
     free(ah);
 }
 
-static int create(chime_nic_t *nic, const struct ibv_ah_attr *vector, chime_ah_t **ah_p)
+static int create(chime_nic_t *nic, const struct ibv_ah_attr *av, chime_ah_t **ah_p)
 {
     chime_ah_t *ah = calloc(1, sizeof(*ah));
     chime_ah_t **listed;
@@ -28,7 +28,7 @@ static int create(chime_nic_t *nic, const struct ibv_ah_attr *vector, chime_ah_t
     if (ah == NULL) {
         return ENOMEM;
     }
-    memcpy(&ah->vector, vector, sizeof(*vector));
+    memcpy(&ah->av, av, sizeof(*av));
     error = nic->ops->datagrams->ah_create(nic, ah);
     if (error != 0) {
         free(ah);
@@ -37,7 +37,7 @@ static int create(chime_nic_t *nic, const struct ibv_ah_attr *vector, chime_ah_t
 
     /* Another thread may have been faster. */
     pthread_mutex_lock(&nic->lock);
-    listed = tsearch(ah, &nic->ahs, compare_vectors);
+    listed = tsearch(ah, &nic->ahs, compare_avs);
     *ah_p = listed != NULL ? *listed : NULL;
     if (listed != NULL && (*listed)->users++ == 0) {
         ++nic->ah_count;
@@ -50,7 +50,7 @@ static int create(chime_nic_t *nic, const struct ibv_ah_attr *vector, chime_ah_t
     return listed != NULL ? 0 : ENOMEM;
 }
 
-int chime_ah_get(chime_nic_t *nic, const struct ibv_ah_attr *vector, chime_ah_t **ah_p)
+int chime_ah_get(chime_nic_t *nic, const struct ibv_ah_attr *av, chime_ah_t **ah_p)
 {
     chime_ah_t **listed;
     bool full;
@@ -60,7 +60,7 @@ int chime_ah_get(chime_nic_t *nic, const struct ibv_ah_attr *vector, chime_ah_t 
     }
 
     pthread_mutex_lock(&nic->lock);
-    listed = tfind(vector, &nic->ahs, compare_vectors);
+    listed = tfind(av, &nic->ahs, compare_avs);
     if (listed != NULL) {
         *ah_p = *listed;
         ++(*listed)->users;
@@ -71,7 +71,7 @@ int chime_ah_get(chime_nic_t *nic, const struct ibv_ah_attr *vector, chime_ah_t 
     if (listed != NULL) {
         return 0;
     }
-    return full ? ENOSPC : create(nic, vector, ah_p);
+    return full ? ENOSPC : create(nic, av, ah_p);
 }
 
 void chime_ah_put(chime_nic_t *nic, chime_ah_t *ah)
@@ -81,7 +81,7 @@ void chime_ah_put(chime_nic_t *nic, chime_ah_t *ah)
     pthread_mutex_lock(&nic->lock);
     unused = --ah->users == 0;
     if (unused) {
-        tdelete(ah, &nic->ahs, compare_vectors);
+        tdelete(ah, &nic->ahs, compare_avs);
         --nic->ah_count;
     }
     pthread_mutex_unlock(&nic->lock);

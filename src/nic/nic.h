@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * What a back end provides: a data path (chime_nic_path_t), compiled into the protocol code, and
+ * What a back end provides: a data path (chime_data_path_t), compiled into the protocol code, and
  * set-up (chime_nic_ops_t), called through control.h. Functions that return int give 0 or an errno.
  *
  * Threads. A CQ and its QPs belong to one polling thread, which alone posts and polls. Set-up
@@ -113,7 +113,7 @@ typedef struct {
     bool (*is_empty)(chime_cq_t *cq); /* a cheap look after poll_begin(); may be NULL */
     chime_cqe_kind_t (*poll)(chime_cq_t *cq, chime_cqe_t *cqe);
     void (*poll_end)(chime_cq_t *cq);
-} chime_nic_path_t;
+} chime_data_path_t;
 
 typedef enum {
     CHIME_PUSH_AUTO, /* wherever the driver's grant can be trusted */
@@ -124,7 +124,8 @@ typedef enum {
 typedef struct {
     unsigned max_sge;
     unsigned max_send_depth;
-    unsigned usual_send_depth; /* with which a quiet peer pins at most 64 KiB; 0 for 128 */
+    unsigned
+        usual_send_depth; /* with which a peer with the small ring pins at most 64 KiB; 0 for 128 */
     unsigned max_recv_depth;
     unsigned max_cq_entries; /* as cq_create() counts them */
     unsigned max_reads_out;
@@ -159,7 +160,7 @@ typedef struct {
 #define CHIME_GRH_SIZE 40U
 
 typedef struct {
-    struct ibv_ah_attr vector;
+    struct ibv_ah_attr av;
     uintptr_t handle;
     uint32_t number; /* by which a WQE names it */
     unsigned users;
@@ -173,7 +174,7 @@ typedef struct {
 
 /* All else on a UD QP is as on a connected one. */
 typedef struct {
-    int (*ah_create)(chime_nic_t *nic, chime_ah_t *ah); /* from its vector */
+    int (*ah_create)(chime_nic_t *nic, chime_ah_t *ah); /* from its av */
     int (*ah_destroy)(chime_nic_t *nic, const chime_ah_t *ah);
     /* At most the port's MTU. `flags` may have SIGNAL and MORE. */
     void (*post)(chime_qp_t *qp, const chime_destination_t *to, const struct ibv_sge *sge,
@@ -184,7 +185,7 @@ typedef struct {
     const char *name;
     unsigned driver; /* an rdma_driver_id, or RDMA_DRIVER_UNKNOWN for any */
     int abi_version;
-    const chime_nic_path_t *path;
+    const chime_data_path_t *data_path;
     const chime_datagram_ops_t *datagrams; /* NULL if user space can send none */
 
     /* The back end's own structs, which begin with ours. They are given zeroed and aligned. */

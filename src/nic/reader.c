@@ -46,14 +46,14 @@ __attribute__((constructor)) static void set_up(void)
     pthread_atfork(NULL, NULL, reset);
 }
 
-static int watch (event_thread_t *events, int operation, int fd, bool on_edges)
+static int set_interest(event_thread_t *events, int operation, int fd, bool on_edges)
 {
     struct epoll_event event = {.events = EPOLLIN | (on_edges ? EPOLLET : 0), .data.fd = fd};
 
     return epoll_ctl(events->epoll_fd, operation, fd, &event) == 0 ? 0 : errno;
 }
 
-static void dispatch (event_thread_t *events, const struct epoll_event *event)
+static void dispatch(event_thread_t *events, const struct epoll_event *event)
 {
     khiter_t slot;
 
@@ -64,7 +64,7 @@ static void dispatch (event_thread_t *events, const struct epoll_event *event)
 
         /* A device that has gone leaves its descriptor ready for ever. */
         if (event->events & EPOLLERR) {
-            watch(events, EPOLL_CTL_MOD, reader->fd, true);
+            set_interest(events, EPOLL_CTL_MOD, reader->fd, true);
         }
         pthread_mutex_unlock(&events->lock);
         reader->handler(reader->fd, reader->arg);
@@ -90,27 +90,30 @@ static void *serve(void *arg)
     }
 }
 
-static void close_descriptors (event_thread_t *events)
+static void close_descriptors(event_thread_t *events)
 {
     close(events->epoll_fd);
     close(events->quit_fd);
 }
 
-static int start_thread (event_thread_t *events)
+static int start_thread(event_thread_t *events)
 {
     int error;
 
     events->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     events->quit_fd = eventfd(0, EFD_CLOEXEC);
-    error = events->epoll_fd < 0 || events->quit_fd < 0 ? errno
-                                                      : watch(events, EPOLL_CTL_ADD, events->quit_fd, false);
-    if (error != 0 || (error = chime_thread_start(&events->thread, events == threads ? "chime-events" : "chime-cm", serve, events)) != 0) {
+    error = events->epoll_fd < 0 || events->quit_fd < 0
+                ? errno
+                : set_interest(events, EPOLL_CTL_ADD, events->quit_fd, false);
+    if (error != 0 || (error = chime_thread_start(&events->thread,
+                                                  events == threads ? "chime-events" : "chime-cm",
+                                                  serve, events)) != 0) {
         close_descriptors(events);
     }
     return error;
 }
 
-static void stop_thread_if_idle (event_thread_t *events)
+static void stop_thread_if_idle(event_thread_t *events)
 {
     if (kh_size(&events->readers) == 0) {
         eventfd_write(events->quit_fd, 1);
@@ -121,7 +124,7 @@ static void stop_thread_if_idle (event_thread_t *events)
     }
 }
 
-static int add (event_thread_t *events, chime_reader_t *reader)
+static int add(event_thread_t *events, chime_reader_t *reader)
 {
     khiter_t slot;
     int outcome, error = ENOMEM;
@@ -130,7 +133,7 @@ static int add (event_thread_t *events, chime_reader_t *reader)
     slot = kh_put(readers, &events->readers, reader->fd, &outcome);
     if (outcome != UCS_KH_PUT_FAILED) {
         kh_val(&events->readers, slot) = reader;
-        if ((error = watch(events, EPOLL_CTL_ADD, reader->fd, reader->on_edges)) != 0) {
+        if ((error = set_interest(events, EPOLL_CTL_ADD, reader->fd, reader->on_edges)) != 0) {
             kh_del(readers, &events->readers, slot);
         }
     }
@@ -181,7 +184,7 @@ void chime_reader_stop(chime_reader_t *reader)
         pthread_mutex_unlock(&events->lock);
     } else {
         kh_del(readers, &events->readers, slot);
-        watch(events, EPOLL_CTL_DEL, reader->fd, false);
+        set_interest(events, EPOLL_CTL_DEL, reader->fd, false);
         while (events->running == reader) {
             pthread_cond_wait(&events->returned, &events->lock);
         }

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The back ends. Each has chime_NAME_ops, and an inline chime_NAME_path. */
+/* The back ends. Each has chime_NAME_ops, and an inline chime_NAME_data_path. */
 #ifndef CHIME_NIC_TABLE_H
 #define CHIME_NIC_TABLE_H
 
-#include "nic/erdma/path.h"
-#include "nic/irdma/path.h"
-#include "nic/mana/path.h"
-#include "nic/qedr/path.h"
-#include "nic/verbs/path.h"
+#include "nic/erdma/data_path.h"
+#include "nic/irdma/data_path.h"
+#include "nic/mana/data_path.h"
+#include "nic/qedr/data_path.h"
+#include "nic/verbs/data_path.h"
 
 /* clang-format off */
 #define CHIME_FOR_EACH_DIRECT_NIC(X) \

@@ -76,7 +76,7 @@ int chime_cm_qp_attr(struct rdma_cm_id *id, const chime_cm_qp_params_t *params,
     }
     /* rdma_cm takes no service level, and a flow label from IPv6 addresses only. */
     if (*mask & IBV_QP_AV) {
-        chime_vector_apply(&params->vector, params->path, &attr->ah_attr);
+        chime_av_apply(&params->av, params->path, &attr->ah_attr);
     }
     return 0;
 }

@@ -3,7 +3,7 @@
 #ifndef CHIME_RDMA_CM_H
 #define CHIME_RDMA_CM_H
 
-#include "rdma/vector.h"
+#include "rdma/av.h"
 
 #include <errno.h>
 #include <rdma/rdma_cma.h>
@@ -30,7 +30,7 @@ typedef struct {
     uint8_t reads_out;
     uint8_t reads_in;
     enum ibv_mtu mtu;
-    chime_vector_options_t vector;
+    chime_av_options_t av;
     unsigned path;
 } chime_cm_qp_params_t;
 

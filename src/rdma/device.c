@@ -58,7 +58,8 @@ static chime_port_state_t judge_connectability(const struct ibv_port_attr *attr)
     return (attr->port_cap_flags & IBV_PORT_CM_SUP) ? CHIME_PORT_USABLE : CHIME_PORT_OLD_KERNEL;
 }
 
-static bool find_sources(struct ibv_context *verbs, int gid_count, int family, chime_port_t *port)
+static bool find_source_gids(struct ibv_context *verbs, int gid_count, int family,
+                             chime_port_t *port)
 {
     struct ibv_gid_entry *table = calloc(gid_count + 1, sizeof(*table));
     size_t count = 0;
@@ -67,19 +68,19 @@ static bool find_sources(struct ibv_context *verbs, int gid_count, int family, c
     for (int index = 0; index < gid_count && table != NULL; ++index) {
         count += ibv_query_gid_ex(verbs, port->number, index, &table[count], 0) == 0;
     }
-    port->sources = chime_sources_find(
+    port->source_gids = chime_source_gids_find(
         table, count, verbs->device->transport_type == IBV_TRANSPORT_IWARP, family);
     free(table);
 
     /* A VLAN may take less than the port. */
-    for (unsigned i = 0; i < port->sources.count; ++i) {
+    for (unsigned i = 0; i < port->source_gids.count; ++i) {
         while (port->path_mtu > IBV_MTU_256 &&
-               (128U << port->path_mtu) + ROCE_HEADERS > port->sources.list[i].netdev_mtu) {
+               (128U << port->path_mtu) + ROCE_HEADERS > port->source_gids.list[i].netdev_mtu) {
             --port->path_mtu;
         }
     }
-    port->address = port->sources.list[0].address;
-    return port->sources.count != 0;
+    port->address = port->source_gids.list[0].address;
+    return port->source_gids.count != 0;
 }
 
 static chime_port_state_t query_port(struct ibv_context *verbs, const chime_quirks_t *quirks,
@@ -109,8 +110,8 @@ static chime_port_state_t query_port(struct ibv_context *verbs, const chime_quir
     if (attr.state != IBV_PORT_ACTIVE) {
         return CHIME_PORT_DOWN;
     }
-    return find_sources(verbs, attr.gid_tbl_len, family, port) ? CHIME_PORT_USABLE
-                                                               : CHIME_PORT_NO_ADDRESS;
+    return find_source_gids(verbs, attr.gid_tbl_len, family, port) ? CHIME_PORT_USABLE
+                                                                   : CHIME_PORT_NO_ADDRESS;
 }
 
 int chime_device_query(struct ibv_device *verbs_device, int family, chime_device_t *device)
@@ -147,10 +148,10 @@ int chime_device_query(struct ibv_device *verbs_device, int family, chime_device
     return error;
 }
 
-/* Keeps the sources that rdma_cm takes for this device's. */
-static chime_port_state_t try_sources(const char *device_name, chime_port_t *port)
+/* Keeps the source GIDs that rdma_cm takes for this device's. */
+static chime_port_state_t try_source_gids(const char *device_name, chime_port_t *port)
 {
-    chime_sources_t *sources = &port->sources;
+    chime_source_gids_t *sources = &port->source_gids;
     unsigned kept = 0;
 
     for (unsigned i = 0; i < sources->count; ++i) {
@@ -172,7 +173,7 @@ unsigned chime_device_try_ports(chime_device_t *device)
 
     for (chime_port_t *port = device->ports; port < device->ports + device->port_count; ++port) {
         if (port->state == CHIME_PORT_USABLE) {
-            port->state = try_sources(device->name, port);
+            port->state = try_source_gids(device->name, port);
         }
         usable += port->state == CHIME_PORT_USABLE;
     }

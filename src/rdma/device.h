@@ -4,7 +4,7 @@
 #define CHIME_RDMA_DEVICE_H
 
 #include "rdma/quirks.h"
-#include "rdma/sources.h"
+#include "rdma/source_gids.h"
 
 #define CHIME_MAX_PORTS 4
 
@@ -27,9 +27,9 @@ typedef struct {
     uint8_t number;
     chime_port_state_t state;
     chime_sockaddr_t address; /* that peers are given: the first source's */
-    chime_sources_t sources;
+    chime_source_gids_t source_gids;
     unsigned mtu;
-    enum ibv_mtu path_mtu; /* that all of its sources can carry */
+    enum ibv_mtu path_mtu; /* that all of its source GIDs can carry */
     uint32_t max_message;  /* 0 if the driver does not say */
     double bytes_per_second;
 } chime_port_t;

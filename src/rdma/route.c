@@ -51,7 +51,7 @@ static bool ask_kernel(message_t *message)
 
 /* Twice the length of the route's prefix, and one more if it prefers the source, if one is given.
  */
-static int rate_route(const chime_source_t *source, const chime_sockaddr_t *destination)
+static int rate_route(const chime_source_gid_t *source, const chime_sockaddr_t *destination)
 {
     message_t message = {
         .header = {NLMSG_LENGTH(sizeof(struct rtmsg)), RTM_GETROUTE, NLM_F_REQUEST, 0, 0},
@@ -83,13 +83,14 @@ static int rate_route(const chime_source_t *source, const chime_sockaddr_t *dest
 }
 
 /* NULL if none has a route. */
-static const chime_source_t *best_source(const chime_sources_t *sources,
-                                         const chime_sockaddr_t *destination)
+static const chime_source_gid_t *best_source(const chime_source_gids_t *sources,
+                                             const chime_sockaddr_t *destination)
 {
-    const chime_source_t *best = NULL;
+    const chime_source_gid_t *best = NULL;
     int best_rating = NO_ROUTE;
 
-    for (const chime_source_t *one = sources->list; one < sources->list + sources->count; ++one) {
+    for (const chime_source_gid_t *one = sources->list; one < sources->list + sources->count;
+         ++one) {
         int rating;
 
         if (is_address(&one->address, chime_sockaddr_bytes(destination))) {
@@ -104,15 +105,16 @@ static const chime_source_t *best_source(const chime_sources_t *sources,
     return best;
 }
 
-const chime_source_t *chime_route_source(const chime_sources_t *sources,
-                                         const chime_sockaddr_t *destination)
+const chime_source_gid_t *chime_route_source(const chime_source_gids_t *sources,
+                                             const chime_sockaddr_t *destination)
 {
-    const chime_source_t *best = sources->count > 1 ? best_source(sources, destination) : NULL;
+    const chime_source_gid_t *best = sources->count > 1 ? best_source(sources, destination) : NULL;
 
     return best != NULL ? best : sources->list;
 }
 
-bool chime_route_is_elsewhere(const chime_sources_t *sources, const chime_sockaddr_t *destination)
+bool chime_route_is_elsewhere(const chime_source_gids_t *sources,
+                              const chime_sockaddr_t *destination)
 {
     return best_source(sources, destination) == NULL && rate_route(NULL, destination) > 0;
 }

@@ -212,20 +212,20 @@ int chime_uverbs_create_qp(const chime_uverbs_t *uverbs, uint32_t pd, uint32_t c
                                 udata);
 }
 
-static struct ib_uverbs_qp_dest destination_of(const struct ibv_ah_attr *vector)
+static struct ib_uverbs_qp_dest destination_of(const struct ibv_ah_attr *av)
 {
-    struct ib_uverbs_qp_dest destination = {.flow_label = vector->grh.flow_label,
-                                            .dlid = vector->dlid,
-                                            .sgid_index = vector->grh.sgid_index,
-                                            .hop_limit = vector->grh.hop_limit,
-                                            .traffic_class = vector->grh.traffic_class,
-                                            .sl = vector->sl,
-                                            .src_path_bits = vector->src_path_bits,
-                                            .static_rate = vector->static_rate,
-                                            .is_global = vector->is_global,
-                                            .port_num = vector->port_num};
+    struct ib_uverbs_qp_dest destination = {.flow_label = av->grh.flow_label,
+                                            .dlid = av->dlid,
+                                            .sgid_index = av->grh.sgid_index,
+                                            .hop_limit = av->grh.hop_limit,
+                                            .traffic_class = av->grh.traffic_class,
+                                            .sl = av->sl,
+                                            .src_path_bits = av->src_path_bits,
+                                            .static_rate = av->static_rate,
+                                            .is_global = av->is_global,
+                                            .port_num = av->port_num};
 
-    memcpy(destination.dgid, &vector->grh.dgid, sizeof(destination.dgid));
+    memcpy(destination.dgid, &av->grh.dgid, sizeof(destination.dgid));
     return destination;
 }
 
@@ -277,11 +277,10 @@ int chime_uverbs_destroy_qp(const chime_uverbs_t *uverbs, uint32_t qp)
                                 NULL);
 }
 
-int chime_uverbs_create_ah(const chime_uverbs_t *uverbs, uint32_t pd,
-                           const struct ibv_ah_attr *vector, const chime_udata_t *udata,
-                           uint32_t *ah)
+int chime_uverbs_create_ah(const chime_uverbs_t *uverbs, uint32_t pd, const struct ibv_ah_attr *av,
+                           const chime_udata_t *udata, uint32_t *ah)
 {
-    const struct ib_uverbs_qp_dest destination = destination_of(vector);
+    const struct ib_uverbs_qp_dest destination = destination_of(av);
     struct ib_uverbs_create_ah request = {
         .pd_handle = pd,
         .attr = {.grh = {.flow_label = destination.flow_label,

@@ -82,9 +82,8 @@ int chime_uverbs_modify_qp(const chime_uverbs_t *uverbs, uint32_t qp,
 
 int chime_uverbs_destroy_qp(const chime_uverbs_t *uverbs, uint32_t qp);
 
-int chime_uverbs_create_ah(const chime_uverbs_t *uverbs, uint32_t pd,
-                           const struct ibv_ah_attr *vector, const chime_udata_t *udata,
-                           uint32_t *ah);
+int chime_uverbs_create_ah(const chime_uverbs_t *uverbs, uint32_t pd, const struct ibv_ah_attr *av,
+                           const chime_udata_t *udata, uint32_t *ah);
 
 int chime_uverbs_destroy_ah(const chime_uverbs_t *uverbs, uint32_t ah);
 

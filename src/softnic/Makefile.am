@@ -15,7 +15,7 @@ libsoftnic_engine_la_SOURCES = \
 libsoftnic_engine_la_SOURCES += \
 	src/softnic/erdma/device.h src/softnic/erdma/direct.c src/softnic/erdma/doorbell.c \
 	src/softnic/erdma/driver.c src/softnic/erdma/erdma.h src/softnic/erdma/format.h \
-	src/softnic/erdma/queues.c src/softnic/erdma/vector.c
+	src/softnic/erdma/queues.c src/softnic/erdma/av.c
 
 libsoftnic_engine_la_SOURCES += \
 	src/softnic/irdma/cqe.c src/softnic/irdma/device.h src/softnic/irdma/driver.c \

@@ -81,6 +81,8 @@ export -f without_races
 
 for model in irdma-gen2 qedr-iwarp; do
     UCX_TLS=chime check "failures/races/$model" without_races "$model" test/ucp/threads
+    UCX_TLS=chime UCX_CHIME_MAX_QPS=1 check "failures/races/$model/evicting" \
+        without_races "$model" test/ucp/threads
     if ((soak > 1)); then
         check "failures/races/$model/mpi" without_races "$model" \
             mpirun --oversubscribe --bind-to none -n 2 test/mpi/threads

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Usage: credits [RUNS [FIRST_SEED]]
- * Credits, windows, and closing and reopening, under random schedules. No frame may find its receive missing or
- * short, messages keep their order and bytes, and at rest either side can send the largest.
+ * Credits, windows, and closing and reopening, under random schedules. No frame may find its
+ * receive missing or short, messages keep their order and bytes, and at rest either side can send
+ * the largest.
  */
 #include "pair.h"
 
@@ -45,7 +46,7 @@ static size_t pack(void *to, void *arg)
 
 static bool send_message(side_t *side, size_t length)
 {
-    const chime_nic_path_t *nic = side->link.path;
+    const chime_data_path_t *nic = side->link.data_path;
     message_t message = {sent[side - sides], length};
     bool done;
     char bytes[CHIME_MAX_SHORT];
@@ -98,7 +99,8 @@ static void demote(side_t *side)
 {
     const chime_rx_t *rx = side->conn != NULL ? &side->conn->rx : NULL;
 
-    if (rx != NULL && rx->size == CHIME_LARGE_FRAME && rx->wanted_size == rx->size && !rx->resizing) {
+    if (rx != NULL && rx->size == CHIME_LARGE_FRAME && rx->wanted_size == rx->size &&
+        !rx->resizing) {
         chime_window_demote(side->conn);
     }
 }
@@ -110,8 +112,8 @@ static void put_word(side_t *side)
     CHIME_INSIDE(&side->link);
 
     chime_user_unblock(&side->user);
-    if (!chime_user_write_plain(side->link.path, &side->user, &write, &word, sizeof(word))) {
-        chime_user_write_short(side->link.path, &side->user, write, &word, sizeof(word));
+    if (!chime_user_write_plain(side->link.data_path, &side->user, &write, &word, sizeof(word))) {
+        chime_user_write_short(side->link.data_path, &side->user, write, &word, sizeof(word));
     }
 }
 

@@ -140,24 +140,24 @@ static int mr_deregister(chime_nic_t *nic, const chime_mr_t *mr)
     return 0;
 }
 
-static const chime_nic_path_t path = {.post_inline = post_inline,
-                                      .post_gather = post_gather,
-                                      .send_ring = send_ring,
-                                      .post_recv = post_recv,
-                                      .recv_ring = recv_ring,
-                                      .poll_begin = leave_cq,
-                                      .poll = poll_one,
-                                      .poll_end = leave_cq};
+static const chime_data_path_t path = {.post_inline = post_inline,
+                                       .post_gather = post_gather,
+                                       .send_ring = send_ring,
+                                       .post_recv = post_recv,
+                                       .recv_ring = recv_ring,
+                                       .poll_begin = leave_cq,
+                                       .poll = poll_one,
+                                       .poll_end = leave_cq};
 
 static const chime_nic_ops_t ops = {.name = "memory",
-                                    .path = &path,
+                                    .data_path = &path,
                                     .cq_size = sizeof(cq_t),
                                     .qp_size = sizeof(qp_t),
                                     .mr_register = mr_register,
                                     .mr_deregister = mr_deregister,
                                     .cq_create = cq_create,
                                     .cq_destroy = leave_cq,
-.cq_arm = cq_arm,
+                                    .cq_arm = cq_arm,
                                     .qp_create = qp_create,
                                     .qp_stop = leave_qp,
                                     .qp_free = leave_qp};

@@ -11,5 +11,5 @@ test_nic_gtest_SOURCES += test/nic/erdma.cc
 test_nic_gtest_SOURCES += test/nic/mana.cc
 test_nic_gtest_SOURCES += test/nic/qedr.cc
 test_nic_gtest_SOURCES += test/nic/irdma.cc test/nic/irdma_datagram.cc test/nic/irdma_push.cc
-test_nic_gtest_SOURCES += test/nic/irdma_datagrams.cc test/nic/vector.cc
-test_nic_gtest_SOURCES += test/nic/datagram_qp.h test/nic/sources.cc
+test_nic_gtest_SOURCES += test/nic/irdma_datagrams.cc test/nic/av.cc
+test_nic_gtest_SOURCES += test/nic/datagram_qp.h test/nic/source_gids.cc

@@ -38,10 +38,10 @@ struct Record {
 ibv_ah_attr vector_for(unsigned handle)
 {
     const chime_port_t &port = soft_device().ports[0];
-    const chime_vector_options_t options = {-1, -1, 1};
+    const chime_av_options_t options = {-1, -1, 1};
     ibv_ah_attr vector;
 
-    chime_vector_route(&port, &port.address, &options, handle, &vector);
+    chime_av_route(&port, &port.address, &options, handle, &vector);
     return vector;
 }
 

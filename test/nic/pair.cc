@@ -54,7 +54,7 @@ BackendPair::BackendPair(chime_backend_t backend, chime_push_t push)
     chime_reason_t why_not;
 
     must(chime_nic_open(&soft_device(), backend, push, &why_not, &nic), "open the NIC");
-    path = nic->ops->path;
+    path = nic->ops->data_path;
     qp_attr.port = 1;
     qp_attr.send_depth = MIN(SEND_DEPTH, chime_pow2_down(nic->caps.max_send_depth));
     qp_attr.recv_depth = MIN(RECV_DEPTH, chime_pow2_down(nic->caps.max_recv_depth));

@@ -98,7 +98,7 @@ public:
         End end, const std::function<void()> &between = [] {});
 
     chime_nic_t *nic = nullptr;
-    const chime_nic_path_t *path;
+    const chime_data_path_t *path;
     chime_qp_attr_t qp_attr{};
     unsigned cq_entries;
     chime_channel_t channel{};

@@ -11,6 +11,9 @@ test_ucp_twins_LDADD = $(UCX_LIBS)
 check_PROGRAMS += test/ucp/forks
 test_ucp_forks_LDADD = $(UCX_LIBS)
 
+check_PROGRAMS += test/ucp/churn
+test_ucp_churn_LDADD = $(UCX_LIBS) -ldl
+
 check_PROGRAMS += test/ucp/hits
 test_ucp_hits_LDADD = $(UCX_LIBS)
 

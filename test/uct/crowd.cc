@@ -177,12 +177,12 @@ TEST_P(Crowd, OnDatagramsStaysWithinItsBudget)
     EXPECT_EQ(added_pinned, 0);
     exchange(0, peers, 1);
 
-    const Holdings quiet;
+    const Holdings on_ud;
 
     exchange(0, std::min(peers, 2 * BUDGET), 40);
-    wait_for([&] { return quiet.qps < 0 || Holdings().qps > quiet.qps; });
+    wait_for([&] { return on_ud.qps < 0 || Holdings().qps > on_ud.qps; });
     exchange(0, peers, 2);
-    EXPECT_LE(Holdings().qps - quiet.qps, int64_t(BUDGET));
+    EXPECT_LE(Holdings().qps - on_ud.qps, int64_t(BUDGET));
     figure("datagrams: QPs once busy", "count", double(Holdings().qps));
 
     kill_all("datagrams", [&] {
@@ -192,7 +192,7 @@ TEST_P(Crowd, OnDatagramsStaysWithinItsBudget)
     });
 }
 
-TEST_P(Crowd, OnConnectionsIsSmallWhileQuiet)
+TEST_P(Crowd, OnConnectionsIsSmallWithSmallRings)
 {
     gather(no_datagrams);
     const Holdings before;
@@ -206,6 +206,61 @@ TEST_P(Crowd, OnConnectionsIsSmallWhileQuiet)
     }
     exchange(0, peers, 3);
     kill_all("connections", [] {});
+}
+
+TEST_P(Crowd, IsReadAndWrittenThroughAFewQps)
+{
+    const size_t budget = getenv("CHIME_TEST_PEERS") != nullptr ? BUDGET : 8;
+    std::vector<Remote::Word> words;
+
+    gather({{"DATAGRAMS", "n"}, {"MAX_QPS", std::to_string(budget)}});
+    const Holdings before;
+    const double start = seconds();
+    int64_t most_qps = 0, most_pinned = 0;
+
+    for (const Remote &remote : remotes) {
+        words.insert(words.end(), remote.words.begin(), remote.words.end());
+        for (const Address &address : remote.addresses) {
+            eps.push_back(hub->connect(address));
+        }
+    }
+    /* All peers at once, through the pending queues. */
+    const auto with_each = [&](const std::function<ucs_status_t(size_t)> &operation) {
+        std::list<Request> requests;
+
+        for (size_t peer = 0; peer < peers; ++peer) {
+            Request &request = requests.emplace_back([&, peer] { return operation(peer); });
+
+            while (request.body() == UCS_ERR_NO_RESOURCE &&
+                   uct_ep_pending_add(eps[peer], &request, 0) != UCS_OK) {
+            }
+        }
+        wait_for([&] {
+            most_qps = std::max(most_qps, soft_counter("qps_live") - before.qps);
+            most_pinned = std::max(most_pinned, soft_counter("pinned_bytes") - before.pinned);
+            return uct_iface_flush(hub->iface, 0, nullptr) == UCS_OK;
+        });
+    };
+    std::vector<Bytes> got(peers);
+
+    with_each([&](size_t peer) {
+        return uct_ep_put_short(eps[peer], pattern(8, peer).data(), 8, words[peer].address,
+                                words[peer].rkey);
+    });
+    with_each([&](size_t peer) {
+        return std::min(UCS_OK, uct_ep_get_bcopy(eps[peer], unpack_bytes, &got[peer], 8,
+                                                 words[peer].address, words[peer].rkey, nullptr));
+    });
+    for (size_t peer = 0; peer < peers; ++peer) {
+        ASSERT_EQ(got[peer], pattern(8, peer));
+    }
+    EXPECT_TRUE(hub->errors.empty());
+    /* A driver that gives out a number again too soon is asked for one more, for a moment. */
+    EXPECT_LE(most_qps, int64_t(budget) + 1);
+    EXPECT_LE(most_pinned, int64_t(budget * 64 * KIB + 2 * KIB * KIB));
+    figure("cached: a put and a get to each", "ms", (seconds() - start) * 1e3);
+    figure("cached: QPs", "count", double(most_qps));
+    figure("cached: pinned", "KiB", double(most_pinned) / KIB);
 }
 
 /* An error completes every WQE and every receive, and here nobody polls meanwhile. */
@@ -240,7 +295,7 @@ TEST_P(Crowd, TakesTurnsAtBeingBusy)
 
     gather(turn != 0 ? no_datagrams : Settings{{"DATAGRAMS", "n"}, {"RX_BUDGET", "1600k"}});
     greet("turns");
-    const Holdings quiet;
+    const Holdings on_ud;
 
     for (size_t peer = 0; peer < peers; ++peer) {
         const double start = seconds();
@@ -255,7 +310,7 @@ TEST_P(Crowd, TakesTurnsAtBeingBusy)
             return soft_counter("receives") - before == 1;
         });
     }
-    EXPECT_LE(Holdings().pinned - quiet.pinned, int64_t((turn != 0 ? 16 + 8 : 2 + 1) * KIB * KIB));
+    EXPECT_LE(Holdings().pinned - on_ud.pinned, int64_t((turn != 0 ? 16 + 8 : 2 + 1) * KIB * KIB));
 
     const auto tenth = std::ptrdiff_t(peers / 10 + 1);
     const auto per_echo = [&](std::vector<double> some) {

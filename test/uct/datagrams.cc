@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Quiet peers: datagrams, the move to a connection, and the QP budget. They hold under loss too. */
+/* Peers on UD: datagrams, the move to a connection, and the QP budget. They hold under loss too. */
 #include "../nic/datagram_qp.h"
 #include "remote.h"
 
@@ -77,7 +77,7 @@ protected:
 INSTANTIATE_TEST_SUITE_P(, Datagrams, testing::ValuesIn(backends_to_test()),
                          testing::PrintToStringParamName());
 
-TEST_P(Datagrams, QuietPeersCostNoQpAndShareOneHandle)
+TEST_P(Datagrams, PeersOnThemCostNoQpAndShareOneHandle)
 {
     const int64_t handles = soft_counter("ahs_live"), pinned = soft_counter("pinned_bytes");
     Node &hub = add();
@@ -123,7 +123,7 @@ TEST_P(Datagrams, RepliesCarryTheAcknowledgements)
     });
 }
 
-TEST_P(Datagrams, BusyPeersMoveToAConnectionInOrder)
+TEST_P(Datagrams, PeersThatAreSentManyMoveToAConnectionInOrder)
 {
     for (size_t round = 0; round < scaled(4); ++round) {
         Node *node[] = {&add(), &add()};
@@ -296,6 +296,7 @@ TEST_P(Datagrams, AStoppedPeerIsNotDeadButAKilledOneIs)
     progress_for(3s);
     wait_for([&] { return node.errors.size() == 2; });
     EXPECT_EQ(checked.status, UCS_ERR_CONNECTION_RESET);
+    wait_for([&] { return take_log("whose host answers") == 1; });
     EXPECT_FALSE(flushed.done);
 
     stopped.signal(SIGCONT);
@@ -308,26 +309,57 @@ TEST_P(Datagrams, AStoppedPeerIsNotDeadButAKilledOneIs)
                         std::pair{idle, UCS_ERR_CONNECTION_RESET}}));
 }
 
-TEST_P(Datagrams, APeerThatNeverAcknowledgesTimesOut)
+Address with_datagram_qp_of(Address address, const Node &other)
 {
-    Node &node = add({{"CONNECT_TIMEOUT", "0.2s"}}), &peer = add(), &bystander = add();
-    Address deaf = peer.address();
-    const Bytes other = bystander.address().iface;
+    const Bytes others = other.address().iface;
 
-    /* Its datagrams go to an interface with another token. */
-    std::copy(other.end() - sizeof(uint32_t), other.end(), deaf.iface.end() - sizeof(uint32_t));
-    uct_ep_h ep = node.connect(deaf);
+    std::copy(others.end() - sizeof(uint32_t), others.end(),
+              address.iface.end() - sizeof(uint32_t));
+    return address;
+}
 
-    EXPECT_EQ(send_and_flush(ep, numbered(1)), UCS_ERR_ENDPOINT_TIMEOUT);
-    EXPECT_EQ(node.errors.size(), 1U);
-    EXPECT_EQ(take_log("may not have arrived"), 1U);
-    EXPECT_EQ(try_short(ep, numbered(2)), UCS_ERR_ENDPOINT_TIMEOUT);
-    EXPECT_TRUE(bystander.inbox.empty());
+TEST_P(Datagrams, ThoseThatGetNoAnswerGoOverAConnection)
+{
+    Node &node = add(), &peer = add(), &bystander = add();
+    uct_ep_h ep = node.connect(with_datagram_qp_of(peer.address(), bystander));
+    std::deque<Message> sent;
+    Completion flushed;
 
-    /* A new endpoint begins anew. */
-    ASSERT_OK(send_and_flush(node.connect(peer), numbered(3)));
-    wait_for_messages(peer, 1);
-    EXPECT_EQ(peer.inbox.front(), numbered(3));
+    while (sent.size() < 3) {
+        send(ep, sent, 4000);
+    }
+    ASSERT_EQ(uct_ep_flush(ep, 0, &flushed), UCS_INPROGRESS);
+    asleep = &node;
+    wait_for_messages(peer, sent.size());
+    asleep = nullptr;
+    while (sent.size() < 100) {
+        send(ep, sent, 4000);
+    }
+    wait_for_messages(peer, sent.size());
+    wait_for(flushed);
+    ASSERT_OK(flushed.status);
+    EXPECT_EQ(peer.inbox, sent);
+    EXPECT_TRUE(node.errors.empty() && bystander.inbox.empty());
+}
+
+/* The peer's endpoint is made with a wrong QP, so the messages arrive and no acknowledgement does.
+ */
+TEST_P(Datagrams, ThoseThatHaveArrivedUnacknowledgedAreNotDoubled)
+{
+    Node &node = add(), &peer = add(), &bystander = add();
+    uct_ep_h back = peer.connect(with_datagram_qp_of(node.address(), bystander));
+    uct_ep_h ep = node.connect(peer);
+    std::deque<Message> sent;
+
+    ASSERT_OK(try_short(back, numbered(0)));
+    while (sent.size() < 5) {
+        send(ep, sent, 2000);
+    }
+    wait_for_messages(peer, sent.size());
+    ASSERT_OK(flush(ep));
+    send(ep, sent);
+    wait_for([&] { return peer.inbox.back() == sent.back() && !node.inbox.empty(); });
+    EXPECT_EQ(peer.inbox, sent);
 }
 
 TEST_P(Datagrams, APeerWithoutThemGetsAConnection)
@@ -340,47 +372,25 @@ TEST_P(Datagrams, APeerWithoutThemGetsAConnection)
     wait_for_messages(without, 1);
 }
 
-TEST_P(Datagrams, AtEitherSidesBudgetMessagesPassAndRmaNamesTheLimit)
+TEST_P(Datagrams, APeerWhoseConnectionIsEvictedGoesBackToThem)
 {
-    for (bool own : {true, false}) {
-        const Settings one = {{"MAX_QPS", "1"}};
-        Node &origin = add(own ? one : Settings{}), &target = add(own ? Settings{} : one);
-        Node &rival = add();
-        uct_ep_h ep = origin.connect(target);
-        Memory remote(target, Bytes(8));
-        std::deque<Message> sent;
-        ucs_status_t pended = UCS_OK;
-        Request request([&] {
-            pended = try_put(ep, remote, 1);
-            return pended == UCS_ERR_NO_RESOURCE ? pended : UCS_OK;
-        });
+    Node &origin = add({{"MAX_QPS", "1"}}), &first = add(), &second = add();
+    uct_ep_h ep = origin.connect(first);
+    std::deque<Message> sent;
 
-        make_busy(rival.connect(own ? origin : target), own ? origin : target);
-        while (sent.size() < 100) {
-            send(ep, sent, origin.attr.cap.am.max_bcopy);
-        }
-        ASSERT_EQ(try_put(ep, remote, 1), UCS_ERR_NO_RESOURCE);
-        ASSERT_OK(uct_ep_pending_add(ep, &request, 0));
-        wait_for([&] { return pended == UCS_ERR_EXCEEDS_LIMIT; });
-        EXPECT_EQ(take_log("UCX_CHIME_MAX_QPS"), 1U);
+    make_busy(ep, first);
+    make_busy(origin.connect(second), second);
+    const int64_t qps = soft_counter("qps_created");
 
+    while (sent.size() < 10) {
         send(ep, sent);
-        wait_for_messages(target, sent.size());
-        EXPECT_EQ(target.inbox, sent);
-        EXPECT_TRUE(origin.errors.empty());
-
-        /* A QP that is given back can be had. */
-        if (own) {
-            remove_node(rival);
-            wait_for([&] { return try_put(ep, remote, 9) == UCS_OK; });
-            ASSERT_OK(flush(ep));
-            EXPECT_EQ(remote.bytes[0], 9);
-            take_log("UCX_CHIME_MAX_QPS");
-        }
     }
+    wait_for_messages(first, sent.size());
+    EXPECT_EQ(first.inbox, sent);
+    EXPECT_EQ(soft_counter("qps_created"), qps);
 }
 
-TEST_P(Datagrams, BusyPeersLeaveAQuarterOfTheBudgetToRma)
+TEST_P(Datagrams, OptionalConnectionsLeaveAQuarterOfTheBudgetToRma)
 {
     Node &hub = add({{"MAX_QPS", "4"}});
     bool connected[4] = {};
@@ -403,14 +413,6 @@ TEST_P(Datagrams, BusyPeersLeaveAQuarterOfTheBudgetToRma)
 
     ASSERT_OK(retry([&] { return try_put(ep, remote, 1); }));
     ASSERT_OK(flush(ep));
-}
-
-TEST_P(Datagrams, WithoutThemTheBudgetFailsThePeerByName)
-{
-    Node &node = add({{"MAX_QPS", "0"}, {"DATAGRAMS", "n"}}), &peer = add();
-
-    EXPECT_EQ(send_and_flush(node.connect(peer), numbered(1)), UCS_ERR_EXCEEDS_LIMIT);
-    EXPECT_EQ(take_log("UCX_CHIME_MAX_QPS"), 1U);
 }
 
 /* The soft NIC shows the commands, and its kernel has no routes that would change them. */

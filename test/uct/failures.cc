@@ -31,6 +31,7 @@ public:
         handshake.mtu = IBV_MTU_4096;
         handshake.recv_depth = CHIME_FIRST_CREDITS;
         handshake.target_token = iface.token;
+        handshake.ip = device.ip;
         handshake.source_id = iface.token ^ (++count << 8);
 
         target.sin_family = AF_INET;
@@ -164,6 +165,42 @@ TEST_P(Failures, ABadFrameCostsItsConnectionOnly)
     EXPECT_TRUE(friendly.errors.empty());
 }
 
+/* The impostor names a listener that nobody has, as if its host had restarted. */
+TEST_P(Failures, ACallerThatNeverSaysHelloIsCheckedAndDropped)
+{
+    Node &node = add_node();
+    Impostor impostor(node);
+
+    impostor.handshake.port = 1;
+    ASSERT_EQ(impostor.call(), CHIME_VERDICT_ACCEPTED);
+    EXPECT_EQ(impostor.next_event(), RDMA_CM_EVENT_DISCONNECTED);
+    progress();
+    take_log("nothing listens there");
+}
+
+/* The impostor takes the peer's place, and hangs up before its hello. */
+TEST_P(Failures, ACallThatComesToNothingIsFollowedByOurOwn)
+{
+    Node &node = add_node(no_datagrams), &peer = add_node();
+    uct_ep_h ep = node.connect(peer);
+    const Message message = {1, pattern(16, 1)};
+    chime_iface_address_t address;
+
+    memcpy(&address, peer.address().iface.data(), sizeof(address));
+    {
+        Impostor impostor(node);
+
+        impostor.handshake.source_id = address.token;
+        impostor.handshake.port = address.port;
+        ASSERT_EQ(impostor.call(), CHIME_VERDICT_ACCEPTED);
+        progress();
+        ASSERT_OK(try_short(ep, message));
+    }
+    wait_for_messages(peer, 1);
+    EXPECT_EQ(peer.inbox.front(), message);
+    EXPECT_TRUE(node.errors.empty());
+}
+
 TEST_P(Failures, AFailureInTheMiddleCompletesEverything)
 {
     Node &node = add_node(), &peer = add_node();
@@ -233,6 +270,7 @@ TEST_P(Failures, RequestsThatNobodyWillHearOfAreLogged)
         uct_ep_destroy(failed);
     };
     remove_node(peer);
+    ASSERT_EQ(uct_ep_put_short(ep, "word", 4, 0, 0), UCS_ERR_NO_RESOURCE);
     ASSERT_OK(uct_ep_pending_add(ep, &waiting, 0));
     wait_for([&] { return !node.errors.empty(); });
     EXPECT_EQ(take_log("lost the peer"), 1U);

@@ -391,7 +391,7 @@ void Transport::progress()
     for (const auto &node : nodes) {
         count += node.get() == asleep ? 0 : uct_worker_progress(node->worker);
     }
-    /* The device's threads and the dialer may need this core. */
+    /* The device's threads and the connection manager may need this core. */
     if (count == 0) {
         sched_yield();
     }
@@ -456,7 +456,7 @@ void Transport::make_busy(uct_ep_h ep, Node &peer)
     const Message message = {0, Bytes(8)};
     const size_t count = peer.inbox.size() + 160;
 
-    /* A put takes a quiet peer to its connection. */
+    /* A put takes a peer from UD to RC. */
     if (peer.takes_datagrams() && environment("UCX_CHIME_MAX_QPS", "") != "0") {
         Memory word(peer, Bytes(8));
 

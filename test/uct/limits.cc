@@ -114,3 +114,15 @@ TEST_P(NoAnswer, EndsAtTheTimeout)
     EXPECT_EQ(caller.errors.size(), 1U);
     EXPECT_EQ(take_log("no connection after 0.2 s (UCX_CHIME_CONNECT_TIMEOUT)"), 1U);
 }
+
+/* Needs max-qp=1, where two interfaces of one process can never be connected. */
+CHIME_SUITE(OneQp);
+
+TEST_P(OneQp, EndsWithAnErrorThatNamesTheLimit)
+{
+    Node &caller = add_node();
+
+    EXPECT_EQ(send_and_flush(caller.connect(add_node()), hello), UCS_ERR_UNREACHABLE);
+    EXPECT_EQ(take_log("The device holds 1 QPs"), 1U);
+    EXPECT_EQ(take_log("its log says which"), 1U);
+}

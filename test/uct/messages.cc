@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Active messages: every form, size and order, to quiet peers and to busy ones. */
+/* Active messages: every form, size and order, into the small ring and the large one. */
 #include "fixture.h"
 
 #include <random>

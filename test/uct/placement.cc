@@ -42,7 +42,7 @@ bool pins_own_memory(const chime_soft_nic_command &command)
 class Placement : public Transport
 {
 protected:
-    /* Those of every thread that pins memory for quiet, busy and reading peers. */
+    /* Those of every thread that pins memory for small rings, large rings and reads. */
     std::set<Policy> policies_when_pinning()
     {
         std::set<Policy> seen;

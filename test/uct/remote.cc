@@ -79,6 +79,7 @@ Remote::Remote(const Node &home, const std::string &backend, size_t interfaces)
     put_address(socket_fd, home.address());
     while (addresses.size() < interfaces) {
         addresses.push_back(get_address(socket_fd));
+        words.push_back({std::stoul(get_text(socket_fd)), std::stoul(get_text(socket_fd))});
     }
 }
 
@@ -116,6 +117,7 @@ TEST(DISABLED_Remote, Echoes)
     const size_t count = std::stoul(get_text(STDIN_FILENO));
     const Address home = get_address(STDIN_FILENO);
     std::deque<Node> nodes;
+    std::deque<Memory> words;
     std::vector<uct_ep_h> eps;
     std::vector<pollfd> fds(count, {-1, POLLIN, POLLIN});
 
@@ -127,6 +129,8 @@ TEST(DISABLED_Remote, Echoes)
         ASSERT_OK(uct_iface_event_fd_get(node.iface, &fd.fd));
         eps.push_back(node.connect(home));
         put_address(STDIN_FILENO, node.address());
+        put_text(STDIN_FILENO, std::to_string(words.emplace_back(node, Bytes(8)).address()));
+        put_text(STDIN_FILENO, std::to_string(words.back().rkey));
     }
     do {
         for (size_t i = 0; i < count; ++i) {

@@ -16,7 +16,14 @@ public:
     /* Returns once the signal has stopped, continued or ended it. */
     void signal(int number);
 
+    /* A word of each interface's that peers may read and write. */
+    struct Word {
+        uint64_t address;
+        uct_rkey_t rkey;
+    };
+
     std::vector<Address> addresses;
+    std::vector<Word> words;
 
 private:
     pid_t pid = 0;

@@ -155,8 +155,9 @@ static void step_failed(chime_cm_t *cm, chime_cm_request_t *request, const char 
 static void begin_attempt(chime_cm_t *cm, chime_cm_request_t *request, chime_conn_t *conn)
 {
     const chime_link_t *link = cm->link;
-    chime_sockaddr_t source = chime_route_source(&link->port->sources, &request->address)->address;
-    uint8_t traffic_class = link->config.vector.traffic_class;
+    chime_sockaddr_t source =
+        chime_route_source(&link->port->source_gids, &request->address)->address;
+    uint8_t traffic_class = link->config.av.traffic_class;
 
     if (conn == NULL) {
         step_failed(cm, request, "a new connection", ENOMEM);
@@ -168,7 +169,7 @@ static void begin_attempt(chime_cm_t *cm, chime_cm_request_t *request, chime_con
     request->attempt = conn;
 
     if (rdma_create_id(cm->listener.channel, &conn->cm.id, conn, RDMA_PS_TCP) != 0 ||
-        (link->config.vector.traffic_class >= 0 &&
+        (link->config.av.traffic_class >= 0 &&
          rdma_set_option(conn->cm.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
                          sizeof(traffic_class)) != 0) ||
         rdma_resolve_addr(conn->cm.id, &source.any, &conn->address.any, RESOLVE_TIMEOUT_MS) != 0) {
@@ -360,8 +361,8 @@ static void rejected(chime_cm_t *cm, chime_cm_request_t *request, const struct r
     if (request->purpose == CHIME_PURPOSE_CHECK &&
         verdict == (request->token != 0 ? CHIME_VERDICT_ALIVE : CHIME_VERDICT_WRONG_TOKEN)) {
         answer(cm, request, UCS_OK, "");
-    } else if (verdict == CHIME_VERDICT_LATER ||
-               (verdict == CHIME_VERDICT_OVER_BUDGET && request->purpose == CHIME_PURPOSE_REQUIRED)) {
+    } else if (verdict == CHIME_VERDICT_LATER || (verdict == CHIME_VERDICT_OVER_BUDGET &&
+                                                  request->purpose == CHIME_PURPOSE_REQUIRED)) {
         chime_connect_retry(cm, request, chime_verdict_text(verdict));
     } else if (verdict == CHIME_VERDICT_BUSY || verdict == CHIME_VERDICT_NO_RESOURCES) {
         wait_for_room(cm, request, verdict);

@@ -69,7 +69,7 @@ static int move_qp(chime_conn_t *conn, enum ibv_qp_state state, const struct rdm
     const chime_cm_qp_params_t params = {.reads_out = ours->initiator_depth,
                                          .reads_in = ours->responder_resources,
                                          .mtu = conn->mtu,
-                                         .vector = link->config.vector,
+                                         .av = link->config.av,
                                          .path = chime_field_get(CHIME_ID_PATH, conn->id)};
     struct ibv_qp_attr attr;
     int mask;

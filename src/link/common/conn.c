@@ -56,7 +56,7 @@ int chime_conn_equip(chime_conn_t *conn, chime_link_cq_t *link_cq,
 
 void chime_conn_post_first_receives(chime_conn_t *conn)
 {
-    const chime_nic_path_t *nic = conn->link->path;
+    const chime_data_path_t *nic = conn->link->data_path;
 
     for (unsigned i = 0; i < CHIME_FIRST_CREDITS; ++i) {
         chime_buffer_t *buffer = conn->rx.ring[conn->rx.posted++] = &conn->small_buffers[i];

@@ -12,7 +12,7 @@
 #include "link/common/statistics.h"
 #include "link/common/timer.h"
 #include "link/common/wire.h"
-#include "rdma/vector.h"
+#include "rdma/av.h"
 
 #include <ucs/datastruct/khash.h>
 #include <ucs/sys/string.h>
@@ -54,7 +54,7 @@ typedef struct {
     size_t recv_budget; /* bytes of large receive buffers, for all peers */
     double connect_timeout;
     cpu_set_t home; /* rings and buffers belong on the NUMA nodes of these */
-    chime_vector_options_t vector;
+    chime_av_options_t av;
     ucs_ternary_auto_value_t datagrams;
     unsigned long max_qps; /* or UCS_ULUNITS_AUTO */
 
@@ -108,7 +108,7 @@ struct chime_link {
 
     /* Constant once open, so any thread reads these. */
     chime_nic_t *nic;
-    const chime_nic_path_t *path;
+    const chime_data_path_t *data_path;
     const chime_port_t *port;
     const chime_upcalls_t *upcalls;
     chime_link_config_t config; /* fitted to the device */

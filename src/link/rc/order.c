@@ -14,7 +14,7 @@ static void post_flush_read(chime_conn_t *conn, unsigned flags)
                            .rkey = conn->flush_rkey};
     const struct ibv_sge sink = chime_flush_sink(conn->link);
 
-    chime_post_gather(conn->link->path, conn, wr, &sink, 1);
+    chime_post_gather(conn->link->data_path, conn, wr, &sink, 1);
 }
 
 /* Will the newest WQE's completion show that everything is placed? */
@@ -72,7 +72,8 @@ static ucs_status_t flush(chime_conn_t *conn, bool must_read, chime_finish_t fin
     if (!chime_pool_ready(&conn->link->completions)) {
         return UCS_ERR_NO_MEMORY;
     }
-    if (tx->dirty && conn->state != CHIME_CONN_ENDED && (status = begin_flush(conn, must_read)) != UCS_OK) {
+    if (tx->dirty && conn->state != CHIME_CONN_ENDED &&
+        (status = begin_flush(conn, must_read)) != UCS_OK) {
         return status;
     }
 
@@ -86,7 +87,8 @@ static ucs_status_t flush(chime_conn_t *conn, bool must_read, chime_finish_t fin
     if (finish.completion != NULL) {
         uint32_t done_at = tx->dirty ? conn->qp->sends_posted + 1 : tx->flushed_at;
 
-        chime_queue_add_finish(&tx->queue, &conn->link->completions, done_at, finish)->is_flush = true;
+        chime_queue_add_finish(&tx->queue, &conn->link->completions, done_at, finish)->is_flush =
+            true;
     }
     return UCS_INPROGRESS;
 }

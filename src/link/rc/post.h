@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The send queue's books: room, credits, signalling, and what waits for a completion. `nic` is a
- * constant wherever speed matters, and the link's path elsewhere.
+ * constant wherever speed matters, and the link's data path elsewhere.
  */
 #ifndef CHIME_LINK_RC_POST_H
 #define CHIME_LINK_RC_POST_H
@@ -160,7 +160,7 @@ CHIME_INLINE void chime_tx_prepare(chime_conn_t *conn, chime_wr_t *wr)
 }
 
 /* At most tx.max_short bytes, and at least one. Keeps no books. */
-CHIME_INLINE void chime_post_plain(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE void chime_post_plain(const chime_data_path_t *nic, chime_conn_t *conn,
                                    const chime_wr_t *wr, const chime_inline_t *data)
 {
     const chime_tx_t *tx = &conn->tx;
@@ -176,14 +176,14 @@ CHIME_INLINE void chime_post_plain(const chime_nic_path_t *nic, chime_conn_t *co
     }
 }
 
-CHIME_INLINE void chime_post_short(const chime_nic_path_t *nic, chime_conn_t *conn, chime_wr_t wr,
+CHIME_INLINE void chime_post_short(const chime_data_path_t *nic, chime_conn_t *conn, chime_wr_t wr,
                                    const chime_inline_t *data)
 {
     chime_tx_prepare(conn, &wr);
     chime_post_plain(nic, conn, &wr, data);
 }
 
-CHIME_INLINE void chime_post_gather(const chime_nic_path_t *nic, chime_conn_t *conn, chime_wr_t wr,
+CHIME_INLINE void chime_post_gather(const chime_data_path_t *nic, chime_conn_t *conn, chime_wr_t wr,
                                     const struct ibv_sge *sges, unsigned count)
 {
     chime_tx_prepare(conn, &wr);
@@ -202,7 +202,7 @@ CHIME_INLINE void chime_tx_lend(chime_conn_t *conn, chime_buffer_t *buffer)
 }
 
 /* Posts the start of a send buffer, and takes the buffer over. */
-CHIME_INLINE void chime_post_buffer(const chime_nic_path_t *nic, chime_conn_t *conn, chime_wr_t wr,
+CHIME_INLINE void chime_post_buffer(const chime_data_path_t *nic, chime_conn_t *conn, chime_wr_t wr,
                                     chime_buffer_t *buffer, uint32_t length)
 {
     if (nic->post_inline != NULL && length <= conn->tx.max_short) {

@@ -43,7 +43,7 @@ ucs_status_t chime_rma_in_pieces(chime_conn_t *conn, chime_wr_t wr, const struct
         if (length == 0) {
             chime_rma_finish_with_next(conn, finish);
         }
-        chime_post_gather(conn->link->path, conn, wr, piece, count);
+        chime_post_gather(conn->link->data_path, conn, wr, piece, count);
         wr.remote_address += piece_length;
     }
     chime_tx_update_limits(conn);

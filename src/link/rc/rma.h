@@ -40,12 +40,13 @@ CHIME_INLINE void chime_rma_finish_with_next(chime_conn_t *conn, chime_finish_t 
 {
     if (finish.completion != NULL) {
         conn->tx.next_flags |= CHIME_WR_SIGNAL;
-        chime_queue_add_finish(&conn->tx.queue, &conn->link->completions, conn->qp->sends_posted + 1, finish);
+        chime_queue_add_finish(&conn->tx.queue, &conn->link->completions,
+                               conn->qp->sends_posted + 1, finish);
     }
 }
 
 /* The whole of the usual case, outside progress. */
-CHIME_INLINE bool chime_write_plain(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE bool chime_write_plain(const chime_data_path_t *nic, chime_conn_t *conn,
                                     const chime_wr_t *wr, const void *bytes, unsigned length)
 {
     if (!chime_tx_is_within(conn, conn->tx.plain_writes_end) ||
@@ -58,7 +59,7 @@ CHIME_INLINE bool chime_write_plain(const chime_nic_path_t *nic, chime_conn_t *c
 }
 
 /* At most CHIME_LARGE_FRAME bytes. */
-CHIME_INLINE ucs_status_t chime_write_short(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE ucs_status_t chime_write_short(const chime_data_path_t *nic, chime_conn_t *conn,
                                             chime_wr_t wr, const void *bytes, unsigned length)
 {
     chime_pool_t *pool = &conn->link->send_buffers;
@@ -79,7 +80,7 @@ CHIME_INLINE ucs_status_t chime_write_short(const chime_nic_path_t *nic, chime_c
     return UCS_OK;
 }
 
-CHIME_INLINE ssize_t chime_write_packed(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE ssize_t chime_write_packed(const chime_data_path_t *nic, chime_conn_t *conn,
                                         chime_wr_t wr, uct_pack_callback_t pack, void *arg)
 {
     chime_pool_t *pool = &conn->link->send_buffers;
@@ -101,7 +102,7 @@ CHIME_INLINE ssize_t chime_write_packed(const chime_nic_path_t *nic, chime_conn_
 }
 
 /* A READ or WRITE on the user's memory, of `length` bytes in all. */
-CHIME_INLINE ucs_status_t chime_rma_gather(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE ucs_status_t chime_rma_gather(const chime_data_path_t *nic, chime_conn_t *conn,
                                            chime_wr_t wr, const struct ibv_sge *sges,
                                            unsigned count, size_t length, chime_finish_t finish)
 {
@@ -124,7 +125,7 @@ CHIME_INLINE ucs_status_t chime_rma_gather(const chime_nic_path_t *nic, chime_co
 }
 
 /* A READ or an atomic into a buffer of ours, which `unpack` is given when it is filled. */
-CHIME_INLINE ucs_status_t chime_rma_fetch(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE ucs_status_t chime_rma_fetch(const chime_data_path_t *nic, chime_conn_t *conn,
                                           chime_wr_t wr, uint32_t length,
                                           uct_unpack_callback_t unpack, void *arg,
                                           chime_finish_t finish)
@@ -154,7 +155,7 @@ CHIME_INLINE ucs_status_t chime_rma_fetch(const chime_nic_path_t *nic, chime_con
 }
 
 /* An atomic whose result nobody wants. */
-CHIME_INLINE ucs_status_t chime_rma_post_atomic(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE ucs_status_t chime_rma_post_atomic(const chime_data_path_t *nic, chime_conn_t *conn,
                                                 chime_wr_t wr)
 {
     struct ibv_sge sink = chime_flush_sink(conn->link);

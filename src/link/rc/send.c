@@ -7,7 +7,7 @@ void chime_send_close_frame(chime_conn_t *conn)
     chime_buffer_t *frame = conn->tx.frame;
 
     conn->tx.frame = NULL;
-    chime_send_post_frame(conn->link->path, conn, frame, conn->tx.frame_length);
+    chime_send_post_frame(conn->link->data_path, conn, frame, conn->tx.frame_length);
 }
 
 void chime_send_fragments(chime_conn_t *conn, chime_buffer_t *buffer, uint32_t length)
@@ -25,7 +25,7 @@ void chime_send_fragments(chime_conn_t *conn, chime_buffer_t *buffer, uint32_t l
         } else {
             chime_tx_lend(conn, buffer);
         }
-        chime_post_gather(conn->link->path, conn, wr, &sge, 1);
+        chime_post_gather(conn->link->data_path, conn, wr, &sge, 1);
     }
 }
 
@@ -40,7 +40,7 @@ void chime_send_control(chime_conn_t *conn, unsigned type, uint64_t word)
     };
 
     --conn->tx.message_credits;
-    chime_post_short(conn->link->path, conn, CHIME_SEND, &data);
+    chime_post_short(conn->link->data_path, conn, CHIME_SEND, &data);
 }
 
 bool chime_send_message(chime_conn_t *conn, const chime_message_t *message)
@@ -65,7 +65,7 @@ bool chime_send_message(chime_conn_t *conn, const chime_message_t *message)
     chime_store64(place, chime_record_header(message->type, message->length));
     memcpy(place + CHIME_HEADER_SIZE, message->bytes, message->length);
     if (buffer != NULL) {
-        chime_send_buffer(conn->link->path, conn, buffer, length);
+        chime_send_buffer(conn->link->data_path, conn, buffer, length);
     }
     return true;
 }

@@ -23,7 +23,7 @@ void chime_send_control(chime_conn_t *conn, unsigned type, uint64_t word);
 /* Copies a message that has waited for the connection. False if there is no room for it yet. */
 bool chime_send_message(chime_conn_t *conn, const chime_message_t *message);
 
-CHIME_INLINE void chime_send_post_frame(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE void chime_send_post_frame(const chime_data_path_t *nic, chime_conn_t *conn,
                                         chime_buffer_t *frame, uint32_t length)
 {
     chime_store64(frame->data, chime_load64(frame->data) | chime_tx_take_credits(conn));
@@ -61,7 +61,7 @@ CHIME_INLINE void chime_send_open_frame(chime_conn_t *conn, chime_buffer_t *buff
 }
 
 /* Sends the record in a send buffer, and takes the buffer over. The caller has the frames. */
-CHIME_INLINE void chime_send_buffer(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE void chime_send_buffer(const chime_data_path_t *nic, chime_conn_t *conn,
                                     chime_buffer_t *buffer, uint32_t length)
 {
     uint32_t capacity = chime_tx_next_size(conn);
@@ -79,7 +79,7 @@ CHIME_INLINE void chime_send_buffer(const chime_nic_path_t *nic, chime_conn_t *c
 }
 
 /* The whole of the usual case, outside progress. `data` starts with the record's header. */
-CHIME_INLINE bool chime_send_plain(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE bool chime_send_plain(const chime_data_path_t *nic, chime_conn_t *conn,
                                    const chime_inline_t *data)
 {
     if (!chime_tx_is_within(conn, conn->tx.plain_sends_end) ||
@@ -102,7 +102,7 @@ CHIME_INLINE void chime_send_copy(char *to, const chime_inline_t *data)
 }
 
 /* At most CHIME_MAX_SHORT bytes after the header. */
-CHIME_INLINE ucs_status_t chime_send_short(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE ucs_status_t chime_send_short(const chime_data_path_t *nic, chime_conn_t *conn,
                                            chime_inline_t data)
 {
     chime_link_t *link = conn->link;
@@ -164,7 +164,7 @@ CHIME_INLINE bool chime_send_takes_any(const chime_conn_t *conn)
     return chime_tx_has_frames(conn, frames);
 }
 
-CHIME_INLINE ssize_t chime_send_packed(const chime_nic_path_t *nic, chime_conn_t *conn, uint8_t id,
+CHIME_INLINE ssize_t chime_send_packed(const chime_data_path_t *nic, chime_conn_t *conn, uint8_t id,
                                        uct_pack_callback_t pack, void *arg)
 {
     const bool plain = chime_send_frame_is_plain(conn);
@@ -201,7 +201,7 @@ CHIME_INLINE ssize_t chime_send_packed(const chime_nic_path_t *nic, chime_conn_t
  * function. With a `count` of 0, or to a peer with small buffers, it copies them and returns
  * UCS_OK. It does so from `iov`, since an SGE's address means something to the device alone.
  */
-CHIME_INLINE ucs_status_t chime_send_gather(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE ucs_status_t chime_send_gather(const chime_data_path_t *nic, chime_conn_t *conn,
                                             uint8_t id, const void *header, unsigned header_length,
                                             const uct_iov_t *iov, struct ibv_sge *sges,
                                             unsigned count, uint32_t payload, chime_finish_t finish)

@@ -53,7 +53,7 @@ static void recycle(chime_rx_t *rx, chime_buffer_t *buffer)
 
 void chime_window_refill_resizing(chime_conn_t *conn)
 {
-    const chime_nic_path_t *nic = conn->link->path;
+    const chime_data_path_t *nic = conn->link->data_path;
     chime_rx_t *rx = &conn->rx;
     chime_buffer_t **spares = rx->size == CHIME_SMALL_FRAME ? &rx->spare_small : &rx->spare_large;
 

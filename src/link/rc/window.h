@@ -29,7 +29,7 @@ void chime_window_tell(chime_conn_t *conn);
 /* Gives the link its large buffers back. The QP is stopped. */
 void chime_window_release(chime_conn_t *conn);
 
-CHIME_INLINE void chime_window_post(const chime_nic_path_t *nic, chime_conn_t *conn,
+CHIME_INLINE void chime_window_post(const chime_data_path_t *nic, chime_conn_t *conn,
                                     chime_buffer_t *buffer)
 {
     chime_rx_t *rx = &conn->rx;
@@ -44,7 +44,7 @@ CHIME_INLINE uint32_t chime_window_messages(const chime_rx_t *rx)
 }
 
 /* Posts the consumed buffers again. */
-CHIME_INLINE void chime_window_refill(const chime_nic_path_t *nic, chime_conn_t *conn)
+CHIME_INLINE void chime_window_refill(const chime_data_path_t *nic, chime_conn_t *conn)
 {
     chime_rx_t *rx = &conn->rx;
 

@@ -30,8 +30,8 @@ static char *recv_slot(const chime_ud_t *ud, uint32_t number)
 /* As long as any packet, since on some NICs one that does not fit breaks the QP. */
 void chime_ud_post_receive(const chime_ud_t *ud, uint32_t number)
 {
-    ud->link->path->post_recv(ud->qp, recv_slot(ud, number),
-                               CHIME_GRH_SIZE + ud->link->port->mtu, ud->region.mr.lkey);
+    ud->link->data_path->post_recv(ud->qp, recv_slot(ud, number),
+                                   CHIME_GRH_SIZE + ud->link->port->mtu, ud->region.mr.lkey);
 }
 
 void chime_ud_eps_end(chime_ud_t *ud, ucs_status_t status, const char *why)
@@ -51,7 +51,7 @@ static void break_down(chime_ud_t *ud, const char *why)
 /* Returns false if it has stopped before the CQ was empty. */
 static bool poll_cq(chime_ud_t *ud)
 {
-    const chime_nic_path_t *nic = ud->link->path;
+    const chime_data_path_t *nic = ud->link->data_path;
     const unsigned budget = ud->send_depth + ud->recv_depth;
     const uint32_t received = ud->received;
     unsigned count = 0;
@@ -73,7 +73,7 @@ static bool poll_cq(chime_ud_t *ud)
             const char *slot = recv_slot(ud, ud->received++);
 
             chime_ud_receive(ud, (const chime_datagram_t *)(slot + CHIME_GRH_SIZE),
-                                MAX(cqe.length, CHIME_GRH_SIZE) - CHIME_GRH_SIZE);
+                             MAX(cqe.length, CHIME_GRH_SIZE) - CHIME_GRH_SIZE);
         }
     }
     if (count != 0) {
@@ -155,7 +155,7 @@ void chime_ud_transmit(chime_ud_t *ud)
     }
     if (qp->sends_posted != posted) {
         ud->statistics->datagrams_sent += qp->sends_posted - posted;
-        link->path->send_ring(qp);
+        link->data_path->send_ring(qp);
     }
 
     if (!ucs_list_is_empty(&ud->unrouted) && !ud->routing) {
@@ -197,8 +197,7 @@ static void give_up_route(chime_ud_t *ud, const chime_sockaddr_t *address, int e
             continue;
         }
         /* A sender falls back to a connection, but a receiver has no other way to answer. */
-        ucs_log(ep->their_epoch != 0 && !ep->unroutable ? UCS_LOG_LEVEL_WARN
-                                                                  : UCS_LOG_LEVEL_DIAG,
+        ucs_log(ep->their_epoch != 0 && !ep->unroutable ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
                 "%s: no address handle for %s: %s. The device holds %d for all processes.",
                 device->name, chime_sockaddr_name(&ep->address).text, strerror(error),
                 device->attr.max_ah);
@@ -211,11 +210,10 @@ static void give_up_route(chime_ud_t *ud, const chime_sockaddr_t *address, int e
 int chime_ud_get_ah(const chime_link_t *link, const chime_sockaddr_t *address, uint64_t id,
                     chime_ah_t **ah_p)
 {
-    struct ibv_ah_attr vector;
+    struct ibv_ah_attr av;
 
-    chime_vector_route(link->port, address, &link->config.vector,
-                       chime_field_get(CHIME_ID_PATH, id), &vector);
-    return chime_ah_get(link->nic, &vector, ah_p);
+    chime_av_route(link->port, address, &link->config.av, chime_field_get(CHIME_ID_PATH, id), &av);
+    return chime_ah_get(link->nic, &av, ah_p);
 }
 
 /* Lets go of the lock while the kernel looks for the next hop. */

@@ -109,7 +109,7 @@ static int open_queues(chime_ud_t *ud, const char **step)
     for (unsigned i = 0; i < attr.recv_depth; ++i) {
         chime_ud_post_receive(ud, i);
     }
-    link->path->recv_ring(ud->qp);
+    link->data_path->recv_ring(ud->qp);
     return 0;
 }
 
@@ -246,8 +246,10 @@ static void say_goodbye(chime_ud_t *ud)
     ucs_log(ud->statistics->datagrams_malformed != 0 ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_INFO,
             "%s: datagrams: %" PRIu64 " sent, %" PRIu64 " resent, %" PRIu64 " received, %" PRIu64
             " doubled, %" PRIu64 " stale, %" PRIu64 " malformed",
-            ud->link->nic->device.name, ud->statistics->datagrams_sent, ud->statistics->datagrams_resent, ud->statistics->datagrams_received,
-            ud->statistics->datagrams_doubled, ud->statistics->datagrams_stale, ud->statistics->datagrams_malformed);
+            ud->link->nic->device.name, ud->statistics->datagrams_sent,
+            ud->statistics->datagrams_resent, ud->statistics->datagrams_received,
+            ud->statistics->datagrams_doubled, ud->statistics->datagrams_stale,
+            ud->statistics->datagrams_malformed);
     pthread_mutex_unlock(&ud->lock);
 }
 

@@ -4,7 +4,7 @@
  * it. The only known user is Alibaba's provider ("providers/erdma: Using direct wqe to psot WR if
  * applicable"). It stores whole units with AVX and rings afterwards, and so do we.
  */
-#include "nic/erdma/path.h"
+#include "nic/erdma/data_path.h"
 
 #if defined(__x86_64__)
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* erdma: the context, CQs and QPs. */
 #include "nic/erdma/abi.h"
-#include "nic/erdma/path.h"
+#include "nic/erdma/data_path.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -297,7 +297,7 @@ const chime_nic_ops_t chime_erdma_ops = {
     .name = "erdma",
     .driver = RDMA_DRIVER_ERDMA,
     .abi_version = ERDMA_ABI_VERSION,
-    .path = &chime_erdma_path,
+    .data_path = &chime_erdma_data_path,
     .nic_size = sizeof(erdma_nic_t),
     .cq_size = sizeof(erdma_cq_t),
     .qp_size = sizeof(erdma_qp_t),

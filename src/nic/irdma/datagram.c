@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* irdma: address handles, which a UD WQE names by the number that the driver gives. */
 #include "nic/irdma/abi.h"
-#include "nic/irdma/path.h"
+#include "nic/irdma/data_path.h"
 
 static int irdma_ah_create(chime_nic_t *nic, chime_ah_t *ah)
 {
     const chime_direct_t *direct = chime_direct(nic);
     irdma_ah_reply_t reply;
     uint32_t handle;
-    int error = chime_uverbs_create_ah(&direct->uverbs, direct->pd, &ah->vector,
+    int error = chime_uverbs_create_ah(&direct->uverbs, direct->pd, &ah->av,
                                        CHIME_UDATA_REPLY(reply), &handle);
 
     ah->handle = handle;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* irdma: the context, CQs, QPs and push windows. */
 #include "nic/irdma/abi.h"
-#include "nic/irdma/path.h"
+#include "nic/irdma/data_path.h"
 #include "nic/report.h"
 
 #include <errno.h>
@@ -351,7 +351,7 @@ const chime_nic_ops_t chime_irdma_ops = {
     .name = "irdma",
     .driver = RDMA_DRIVER_IRDMA,
     .abi_version = IRDMA_ABI_VERSION,
-    .path = &chime_irdma_path,
+    .data_path = &chime_irdma_data_path,
     .datagrams = &chime_irdma_datagram_ops,
     .nic_size = sizeof(irdma_nic_t),
     .cq_size = sizeof(irdma_cq_t),

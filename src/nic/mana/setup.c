@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* MANA: the context, CQs and QPs. */
 #include "nic/mana/abi.h"
-#include "nic/mana/path.h"
+#include "nic/mana/data_path.h"
 
 #include <sched.h>
 #include <sys/mman.h>
@@ -209,7 +209,7 @@ const chime_nic_ops_t chime_mana_ops = {
     .name = "mana",
     .driver = RDMA_DRIVER_MANA,
     .abi_version = MANA_ABI_VERSION,
-    .path = &chime_mana_path,
+    .data_path = &chime_mana_data_path,
     .nic_size = sizeof(mana_nic_t),
     .cq_size = sizeof(mana_cq_t),
     .qp_size = sizeof(mana_qp_t),

@@ -3,7 +3,7 @@
  * DPM: a WQE that finds its queue empty is also written through the doorbell page, which spares
  * the device from fetching it. A device that cannot take it treats it as an ordinary doorbell.
  */
-#include "nic/qedr/path.h"
+#include "nic/qedr/data_path.h"
 
 #define WORD sizeof(uint64_t)
 

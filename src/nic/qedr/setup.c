@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* qedr: the context, CQs and QPs. */
-#include "nic/qedr/path.h"
+#include "nic/qedr/data_path.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -260,7 +260,7 @@ free_qp:
 }
 
 /* In doubt, yes: that only costs the push. */
-static bool is_loopback(const chime_device_t *device, const struct ibv_ah_attr *vector)
+static bool is_loopback(const chime_device_t *device, const struct ibv_ah_attr *av)
 {
     char path[sizeof(device->sysfs_path) + sizeof("/ports/255/gids/255")];
     char text[INET6_ADDRSTRLEN];
@@ -268,12 +268,12 @@ static bool is_loopback(const chime_device_t *device, const struct ibv_ah_attr *
     bool differs = false;
     FILE *file;
 
-    snprintf(path, sizeof(path), "%s/ports/%u/gids/%u", device->sysfs_path, vector->port_num,
-             vector->grh.sgid_index);
+    snprintf(path, sizeof(path), "%s/ports/%u/gids/%u", device->sysfs_path, av->port_num,
+             av->grh.sgid_index);
     file = fopen(path, "re");
     if (file != NULL) {
         differs = fscanf(file, "%45s", text) == 1 && inet_pton(AF_INET6, text, &source) == 1 &&
-                  memcmp(&source, vector->grh.dgid.raw, sizeof(source)) != 0;
+                  memcmp(&source, av->grh.dgid.raw, sizeof(source)) != 0;
         fclose(file);
     }
     return !differs;
@@ -306,7 +306,7 @@ const chime_nic_ops_t chime_qedr_ops = {
     .name = "qedr",
     .driver = RDMA_DRIVER_QEDR,
     .abi_version = QEDR_ABI_VERSION,
-    .path = &chime_qedr_path,
+    .data_path = &chime_qedr_data_path,
     .nic_size = sizeof(qedr_nic_t),
     .cq_size = sizeof(qedr_cq_t),
     .qp_size = sizeof(qedr_qp_t),

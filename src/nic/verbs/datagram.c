@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Address handles and UD sends, through libibverbs. */
-#include "nic/verbs/path.h"
+#include "nic/verbs/data_path.h"
 
 #include <errno.h>
 
 static int verbs_ah_create(chime_nic_t *nic, chime_ah_t *ah)
 {
-    struct ibv_ah_attr vector = ah->vector;
+    struct ibv_ah_attr av = ah->av;
 
     errno = 0;
-    ah->handle = (uintptr_t)ibv_create_ah(chime_verbs_pd(nic), &vector);
+    ah->handle = (uintptr_t)ibv_create_ah(chime_verbs_pd(nic), &av);
     if (ah->handle != 0) {
         return 0;
     }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Any RC device, through libibverbs and its provider. */
-#include "nic/verbs/path.h"
+#include "nic/verbs/data_path.h"
 
 #include "base/bits.h"
 #include "nic/report.h"
@@ -184,13 +184,13 @@ static void verbs_cq_destroy(chime_cq_t *cq)
 static bool verbs_cq_arm(chime_cq_t *base)
 {
     verbs_cq_t *cq = verbs_cq(base);
-    bool quiet;
+    bool is_armed;
 
     verbs_lock(cq);
-    quiet = ibv_req_notify_cq(cq->verbs, 0) == 0 && !cq->barred && cq->next == cq->end &&
-            !verbs_refill(cq);
+    is_armed = ibv_req_notify_cq(cq->verbs, 0) == 0 && !cq->barred && cq->next == cq->end &&
+               !verbs_refill(cq);
     verbs_unlock(cq);
-    return quiet;
+    return is_armed;
 }
 
 static int verbs_qp_create(chime_qp_t *base, const chime_qp_attr_t *attr)
@@ -260,7 +260,7 @@ void chime_verbs_refused(chime_qp_t *qp, int error)
 const chime_nic_ops_t chime_verbs_ops = {
     .name = "verbs",
     .driver = RDMA_DRIVER_UNKNOWN,
-    .path = &chime_verbs_path,
+    .data_path = &chime_verbs_data_path,
     .datagrams = &chime_verbs_datagram_ops,
     .nic_size = sizeof(verbs_nic_t),
     .cq_size = sizeof(verbs_cq_t),

@@ -4,7 +4,7 @@
  * could meet the freed QP, the polling thread is barred from the provider's CQ. The stopping thread
  * then fetches the completions whenever that is safe, and keeps them for it.
  */
-#include "nic/verbs/path.h"
+#include "nic/verbs/data_path.h"
 
 #include "base/bits.h"
 #include "nic/report.h"

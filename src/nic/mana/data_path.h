@@ -3,8 +3,8 @@
  * The MANA data path. Software numbers the packets, and a send has no CQE: the device reports how
  * far the peer has acknowledged, once for each time that it is asked.
  */
-#ifndef CHIME_NIC_MANA_PATH_H
-#define CHIME_NIC_MANA_PATH_H
+#ifndef CHIME_NIC_MANA_DATA_PATH_H
+#define CHIME_NIC_MANA_DATA_PATH_H
 
 #include "base/barrier.h"
 #include "nic/direct.h"
@@ -337,7 +337,7 @@ CHIME_INLINE void mana_poll_end(chime_cq_t *cq)
 {
 }
 
-static const chime_nic_path_t chime_mana_path = {
+static const chime_data_path_t chime_mana_data_path = {
     .always_inlines = false,
     .post_inline = NULL,
     .post_gather = mana_post_gather,

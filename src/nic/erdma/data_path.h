@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The erdma data path. Its doorbell pages are uncached. */
-#ifndef CHIME_NIC_ERDMA_PATH_H
-#define CHIME_NIC_ERDMA_PATH_H
+#ifndef CHIME_NIC_ERDMA_DATA_PATH_H
+#define CHIME_NIC_ERDMA_DATA_PATH_H
 
 #include "base/barrier.h"
 #include "base/copy.h"
@@ -315,7 +315,7 @@ CHIME_INLINE void erdma_poll_end(chime_cq_t *cq)
 {
 }
 
-static const chime_nic_path_t chime_erdma_path = {
+static const chime_data_path_t chime_erdma_data_path = {
     .always_inlines = true,
     .post_inline = erdma_post_inline,
     .post_gather = erdma_post_gather,

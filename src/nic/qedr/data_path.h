@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The qedr data path. Its doorbells are write-combining. */
-#ifndef CHIME_NIC_QEDR_PATH_H
-#define CHIME_NIC_QEDR_PATH_H
+#ifndef CHIME_NIC_QEDR_DATA_PATH_H
+#define CHIME_NIC_QEDR_DATA_PATH_H
 
 #include "base/barrier.h"
 #include "nic/direct.h"
@@ -335,7 +335,7 @@ CHIME_INLINE void qedr_poll_end(chime_cq_t *cq)
 {
 }
 
-static const chime_nic_path_t chime_qedr_path = {
+static const chime_data_path_t chime_qedr_data_path = {
     .always_inlines = true,
     .post_inline = qedr_post_inline,
     .post_gather = qedr_post_gather,

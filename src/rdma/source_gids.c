@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "rdma/sources.h"
+#include "rdma/source_gids.h"
 
 #include "base/bits.h"
 
@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 typedef struct {
-    chime_sources_t sources;
+    chime_source_gids_t sources;
     const struct ifaddrs *addresses; /* of this network namespace */
     int socket;                      /* for asking about netdevs */
     int family;
@@ -51,8 +51,8 @@ static bool is_tunnel(const search_t *search, struct ifreq request)
 
 static void consider(search_t *search, struct in6_addr ip, unsigned ifindex, unsigned gid_index)
 {
-    chime_sources_t *sources = &search->sources;
-    chime_source_t source = {chime_sockaddr_make(&ip, 0, ifindex), ifindex, gid_index, 0};
+    chime_source_gids_t *sources = &search->sources;
+    chime_source_gid_t source = {chime_sockaddr_make(&ip, 0, ifindex), ifindex, gid_index, 0};
     const int lead = usefulness(&source.address) - usefulness(&sources->list[0].address);
     const bool is_own = ifindex == search->own_ifindex;
     struct ifreq request = {.ifr_ifindex = (int)ifindex};
@@ -74,8 +74,8 @@ static void consider(search_t *search, struct in6_addr ip, unsigned ifindex, uns
            (!is_own || sources->list[place].ifindex == search->own_ifindex)) {
         ++place;
     }
-    if (place < CHIME_MAX_SOURCES) {
-        sources->count = MIN(sources->count + 1, CHIME_MAX_SOURCES);
+    if (place < CHIME_MAX_SOURCE_GIDS) {
+        sources->count = MIN(sources->count + 1, CHIME_MAX_SOURCE_GIDS);
         memmove(&sources->list[place + 1], &sources->list[place],
                 (sources->count - 1 - place) * sizeof(source));
         sources->list[place] = source;
@@ -118,8 +118,8 @@ static void consider_iwarp(search_t *search, const struct ibv_gid_entry *entry)
     }
 }
 
-chime_sources_t chime_sources_find(const struct ibv_gid_entry *table, size_t count, bool iwarp,
-                                   int family)
+chime_source_gids_t chime_source_gids_find(const struct ibv_gid_entry *table, size_t count,
+                                           bool iwarp, int family)
 {
     search_t search = {.family = family};
     struct ifaddrs *addresses;

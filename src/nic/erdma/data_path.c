@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The rare turns of the erdma data path. */
-#include "nic/erdma/path.h"
+#include "nic/erdma/data_path.h"
 
 void chime_erdma_copy_wrapped(erdma_qp_t *qp, uint32_t offset, const void *bytes, unsigned count)
 {

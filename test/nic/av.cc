@@ -12,12 +12,12 @@ extern "C" {
 namespace
 {
 
-ibv_ah_attr own_vector(const chime_vector_options_t &options, unsigned path = 0)
+ibv_ah_attr own_vector(const chime_av_options_t &options, unsigned path = 0)
 {
     const chime_port_t &port = soft_device().ports[0];
     ibv_ah_attr vector;
 
-    chime_vector_route(&port, &port.address, &options, path, &vector);
+    chime_av_route(&port, &port.address, &options, path, &vector);
     return vector;
 }
 

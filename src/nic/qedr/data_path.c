@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The rare turns of the qedr data path. */
-#include "nic/qedr/path.h"
+#include "nic/qedr/data_path.h"
 
 void chime_qedr_turn_ring(qedr_qp_t *qp)
 {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The rare turns of the MANA data path. */
-#include "nic/mana/path.h"
+#include "nic/mana/data_path.h"
 
 #include "nic/control.h"
 

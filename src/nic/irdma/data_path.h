@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The irdma data path. Its doorbells are uncached, and its push windows write-combining. */
-#ifndef CHIME_NIC_IRDMA_PATH_H
-#define CHIME_NIC_IRDMA_PATH_H
+#ifndef CHIME_NIC_IRDMA_DATA_PATH_H
+#define CHIME_NIC_IRDMA_DATA_PATH_H
 
 #include "base/barrier.h"
 #include "nic/direct.h"
@@ -267,7 +267,7 @@ CHIME_INLINE bool irdma_is_lost_datagram(const irdma_qp_t *qp, uint64_t status)
 
 /*
  * A CQE's cookie is the QP's address: a QP is freed only after its CQ has been found empty. A CQE
- * that tells of a dropped push needs nothing, see pushes_now() in path.c.
+ * that tells of a dropped push needs nothing, see pushes_now() in data_path.c.
  */
 CHIME_INLINE chime_cqe_kind_t irdma_poll(chime_cq_t *base, chime_cqe_t *cqe)
 {
@@ -321,7 +321,7 @@ CHIME_INLINE void irdma_poll_end(chime_cq_t *base)
                      __ATOMIC_RELAXED);
 }
 
-static const chime_nic_path_t chime_irdma_path = {
+static const chime_data_path_t chime_irdma_data_path = {
     .always_inlines = true,
     .post_inline = irdma_post_inline,
     .post_gather = irdma_post_gather,

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The rarer turns of the irdma data path: padding, new pages, pushing and errors. */
-#include "nic/irdma/path.h"
+#include "nic/irdma/data_path.h"
 
 #define PAGE_QUANTA  (IRDMA_PAGE_SIZE / IRDMA_QUANTUM)
 #define CHUNK_QUANTA (IRDMA_CHUNK / IRDMA_QUANTUM)

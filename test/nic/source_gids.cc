@@ -40,8 +40,8 @@ chime_sockaddr_t address(const std::string &text)
     return chime_sockaddr_make(&ip, 0, 0);
 }
 
-chime_sources_t sources_of(const std::vector<Gid> &table, int family = AF_UNSPEC,
-                           bool iwarp = false)
+chime_source_gids_t sources_of(const std::vector<Gid> &table, int family = AF_UNSPEC,
+                               bool iwarp = false)
 {
     std::vector<ibv_gid_entry> entries;
 
@@ -53,10 +53,10 @@ chime_sources_t sources_of(const std::vector<Gid> &table, int family = AF_UNSPEC
         memcpy(&entry.gid, &ip, sizeof(ip));
         entries.push_back(entry);
     }
-    return chime_sources_find(entries.data(), entries.size(), iwarp, family);
+    return chime_source_gids_find(entries.data(), entries.size(), iwarp, family);
 }
 
-Names names(const chime_sources_t &sources)
+Names names(const chime_source_gids_t &sources)
 {
     Names found;
 
@@ -121,13 +121,13 @@ TEST_F(Sources, AreTheRoceV2GidsOfTheBestKind)
     table.push_back({"10.1.0.1", "rail1"});
     EXPECT_EQ(names(sources_of(table)), (Names{"10.0.0.1", "10.1.0.1"}));
     EXPECT_EQ(names(sources_of(table, AF_INET6)), Names{"fd00::1"});
-    EXPECT_EQ(sources_of(std::vector<Gid>(100, table.back())).count, CHIME_MAX_SOURCES);
+    EXPECT_EQ(sources_of(std::vector<Gid>(100, table.back())).count, CHIME_MAX_SOURCE_GIDS);
 }
 
 /* Linux lists them with their own namespace's netdev numbers, which mean something else here. */
 TEST_F(Sources, LeaveOutOtherNamespacesHoweverMany)
 {
-    std::vector<Gid> table(2 * CHIME_MAX_SOURCES, {"10.9.0.1", "rail0"});
+    std::vector<Gid> table(2 * CHIME_MAX_SOURCE_GIDS, {"10.9.0.1", "rail0"});
 
     table.push_back({"fd00::1", "rail0"});
     EXPECT_EQ(names(sources_of(table)), Names{"fd00::1"});
@@ -175,7 +175,7 @@ TEST_F(Sources, GiveAVectorTheGidWithTheBestRoute)
         {"10.0.0.9", 0}, {"10.0.5.9", 1}, {"10.1.0.9", 2},     {"10.1.0.1", 2},
         {"10.7.0.9", 2}, {"10.8.0.9", 0}, {"198.51.100.9", 0}, {"fd00::9", 3},
         {"fd01::9", 4},  {"fd07::9", 4},  {"fd08::9", 3}};
-    const chime_vector_options_t options = {0x68, -1, 5};
+    const chime_av_options_t options = {0x68, -1, 5};
 
     ip("address add 10.0.5.1/24 dev rail0\n"
        "route add 10.0.0.0/8 via 10.0.0.254\n"
@@ -188,8 +188,8 @@ TEST_F(Sources, GiveAVectorTheGidWithTheBestRoute)
         ibv_ah_attr vector;
 
         SCOPED_TRACE(text);
-        port.sources = sources_of(table, destination.any.sa_family);
-        chime_vector_route(&port, &destination, &options, 1, &vector);
+        port.source_gids = sources_of(table, destination.any.sa_family);
+        chime_av_route(&port, &destination, &options, 1, &vector);
         EXPECT_EQ(vector.grh.sgid_index, gid_index);
         EXPECT_EQ(memcmp(&vector.grh.dgid, &gid, sizeof(gid)), 0);
         EXPECT_EQ(vector.grh.flow_label, 6U);
@@ -201,7 +201,7 @@ TEST_F(Sources, DoNotReachAnotherRail)
 {
     const auto is_elsewhere = [](const char *text) {
         const chime_sockaddr_t destination = address(text);
-        const chime_sources_t sources =
+        const chime_source_gids_t sources =
             sources_of({{"10.0.0.1", "rail0"}, {"fd00::1", "rail0"}}, destination.any.sa_family);
 
         return chime_route_is_elsewhere(&sources, &destination);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The data path through libibverbs. Work requests are chained and completions fetched in batches.
  */
-#ifndef CHIME_NIC_VERBS_PATH_H
-#define CHIME_NIC_VERBS_PATH_H
+#ifndef CHIME_NIC_VERBS_DATA_PATH_H
+#define CHIME_NIC_VERBS_DATA_PATH_H
 
 #include "base/copy.h"
 #include "nic/qp_table.h"
@@ -306,7 +306,7 @@ CHIME_INLINE void verbs_poll_end(chime_cq_t *cq)
 {
 }
 
-static const chime_nic_path_t chime_verbs_path = {
+static const chime_data_path_t chime_verbs_data_path = {
     .always_inlines = false,
     .post_inline = verbs_post_inline,
     .post_gather = verbs_post_gather,
