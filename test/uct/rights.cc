@@ -36,6 +36,10 @@ TEST_P(Rights, ThatUcpAsksForServeARendezvous)
     for (unsigned access : std::initializer_list<unsigned>{
              0, UCT_MD_MEM_ACCESS_REMOTE_ATOMIC, UCT_MD_MEM_ACCESS_LOCAL_READ,
              UCT_MD_MEM_ACCESS_LOCAL_WRITE, UCT_MD_MEM_ACCESS_REMOTE_PUT}) {
+        /* Before 1.15, UCT itself refuses a registration without rights. */
+        if (access == 0 && UCT_API < UCT_VERSION(1, 15)) {
+            continue;
+        }
         Pages pages(SIZE);
         Region region(target, pages, access);
 
