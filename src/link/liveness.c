@@ -17,7 +17,7 @@ static bool is_unheard(const chime_peer_t *peer)
     }
     /* UCP checks no endpoint that waits for its wire-up. */
     return peer->state == CHIME_PEER_IDLE && peer->awaits_replies &&
-           !ucs_list_is_empty(&peer->users);
+           !chime_list_is_empty(&peer->users);
 }
 
 void chime_peer_expect(chime_peer_t *peer, double seconds)

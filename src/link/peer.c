@@ -20,7 +20,8 @@
 
 static void set_state(chime_peer_t *peer, chime_peer_state_t state)
 {
-    static const char *const names[] = {"idle", "on UD", "connecting", "on RC", "closing", "failed"};
+    static const char *const names[] = {"idle",  "on UD",   "connecting",
+                                        "on RC", "closing", "failed"};
     chime_user_t *user;
 
     if (state == peer->state) {
@@ -55,8 +56,8 @@ static void fail_for(chime_peer_t *peer, ucs_status_t status, const char *why)
 
 static void request(chime_peer_t *peer, chime_purpose_t purpose)
 {
-    if (peer->conn != NULL ||
-        (peer->has_requested && (peer->requested == purpose || purpose == CHIME_PURPOSE_OPTIONAL))) {
+    if (peer->conn != NULL || (peer->has_requested &&
+                               (peer->requested == purpose || purpose == CHIME_PURPOSE_OPTIONAL))) {
         return;
     }
     if (chime_cm_request(peer->link, purpose, peer->id, peer->token, &peer->address)) {
@@ -174,7 +175,8 @@ void chime_peer_take_conn(chime_peer_t *peer, chime_conn_t *conn)
     }
 }
 
-/* The connection's operations go before the peer's own. Those not done will end with its failure. */
+/* The connection's operations go before the peer's own. Those not done will end with its failure.
+ */
 static void inherit_operations(chime_peer_t *peer, chime_conn_t *conn, bool all_done)
 {
     const uint32_t delivered = chime_peer_delivered(peer);
@@ -187,7 +189,8 @@ static void inherit_operations(chime_peer_t *peer, chime_conn_t *conn, bool all_
         chime_queue_add(&own, entry, entry->done_at);
     }
     while (conn->tx.queue.oldest != NULL) {
-        const bool is_done = all_done || chime_queue_has_done(&conn->tx.queue, conn->qp->sends_done);
+        const bool is_done =
+            all_done || chime_queue_has_done(&conn->tx.queue, conn->qp->sends_done);
         chime_buffer_t *entry = chime_queue_pop(&conn->tx.queue);
 
         if (entry->owner == NULL) {
@@ -415,13 +418,13 @@ static void report_failure(chime_peer_t *peer)
 
 static bool is_spent(const chime_peer_t *peer)
 {
-    return ucs_list_is_empty(&peer->users) && peer->conn == NULL && !peer->has_requested &&
+    return chime_list_is_empty(&peer->users) && peer->conn == NULL && !peer->has_requested &&
            chime_peer_is_settled(peer);
 }
 
 static bool needs_worker(const chime_peer_t *peer)
 {
-    return !ucs_list_is_empty(&peer->users) || peer->queue.oldest != NULL ||
+    return !chime_list_is_empty(&peer->users) || peer->queue.oldest != NULL ||
            peer->state == CHIME_PEER_FAILED ||
            (peer->conn != NULL && peer->conn->tx.queue.oldest != NULL);
 }

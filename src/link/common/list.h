@@ -7,6 +7,12 @@
 
 #include <ucs/datastruct/list.h>
 
+/* UCX 1.13's own takes no constant list. */
+CHIME_INLINE bool chime_list_is_empty(const ucs_list_link_t *list)
+{
+    return list->next == list;
+}
+
 CHIME_INLINE void chime_enlist(ucs_list_link_t *list, ucs_list_link_t *node)
 {
     if (ucs_list_is_empty(node)) {
