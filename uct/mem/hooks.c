@@ -88,6 +88,29 @@ static bool was_reported(trial_t *trial)
     return __atomic_exchange_n(&trial->reported, false, __ATOMIC_RELAXED);
 }
 
+static void on_trial_mremap(ucm_event_type_t type, ucm_event_t *event, void *arg)
+{
+    trial_t *trial = arg;
+
+    if (event->mremap.address == trial->page) {
+        __atomic_store_n(&trial->reported, true, __ATOMIC_RELAXED);
+    }
+}
+
+/* Only UCX's own hook raises this event. Open MPI's reports nothing but unmapped ranges. */
+static bool ucx_hooks_mremap(__typeof__(mremap) *remap, char *page)
+{
+    trial_t trial = {.page = page};
+
+    if (ucm_set_event_handler(UCM_EVENT_MREMAP | UCM_EVENT_FLAG_NO_INSTALL, BEFORE_THE_CALL,
+                              on_trial_mremap, &trial) != UCS_OK) {
+        return false;
+    }
+    remap(page, chime_page_size(), chime_page_size(), 0);
+    ucm_unset_event_handler(UCM_EVENT_MREMAP, on_trial_mremap, &trial);
+    return was_reported(&trial);
+}
+
 static void run_trials(void)
 {
     /* By its address, as the C library calls its own functions: hooks in tables miss that. */
@@ -109,7 +132,8 @@ static void run_trials(void)
     sees_malloc = madvise(trial.page, size, MADV_DONTNEED) == 0 && was_reported(&trial);
     sees_all = mmap(trial.page, size, PROT_READ, flags | MAP_FIXED, -1, 0) != MAP_FAILED &&
                was_reported(&trial);
-    if (!UCX_KEEPS_MREMAP_FIXED) {
+    if (!UCX_KEEPS_MREMAP_FIXED && ucx_hooks_mremap(remap, source)) {
+        /* Under that hook no program can move pages onto a buffer, and neither can the trial. */
         munmap(source, size);
     } else if (remap(source, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, trial.page) == MAP_FAILED) {
         munmap(source, size);
