@@ -2,7 +2,7 @@
 /*
  * The process's locked memory and the device's keys. What chime can do without (the user's regions,
  * more buffers) leaves a reserve for what it cannot: a transfer that is pinned may yet need its
- * connection.
+ * connection. A region whose refusal would end the program takes from the reserve too.
  */
 #ifndef CHIME_NIC_BUDGET_H
 #define CHIME_NIC_BUDGET_H

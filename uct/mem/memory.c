@@ -75,6 +75,21 @@ static uint64_t rights_counted_on(uint64_t flags)
     return (flags & UCT_MD_MEM_ACCESS_REMOTE_GET) ? flags : flags | UCT_MD_MEM_ACCESS_RMA;
 }
 
+/* Could UCP not do without the region's key? */
+static bool must_be_pinned(uint64_t flags)
+{
+    return !UCX_FENCES_EMULATED_RMA && (flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC);
+}
+
+static void attach(chime_memh_t *memh, chime_pin_t *pin)
+{
+    memh->owns = pin == &memh->own;
+    memh->cached = memh->owns ? NULL : pin;
+    memh->lkey = pin->mr.lkey;
+    memh->shift = pin->shift;
+    memh->watch = &pin->watch;
+}
+
 static int pin_handle(chime_memory_t *memory, chime_memh_t *memh, unsigned access)
 {
     chime_pin_t *pin = &memh->own;
@@ -85,11 +100,7 @@ static int pin_handle(chime_memory_t *memory, chime_memh_t *memh, unsigned acces
                 ? chime_pin(&memory->pinner, pin)
                 : chime_cache_get(memory->cache, pin->address, pin->length, access, &pin);
     if (error == 0) {
-        memh->owns = pin == &memh->own;
-        memh->cached = memh->owns ? NULL : pin;
-        memh->lkey = pin->mr.lkey;
-        memh->shift = pin->shift;
-        memh->watch = &pin->watch;
+        attach(memh, pin);
     }
     return error;
 }
@@ -116,8 +127,8 @@ static bool do_without(chime_memory_t *memory, chime_memh_t *memh, uint64_t flag
     const bool is_source = rights != 0 && (rights & ~READ_RIGHTS) == 0;
     const bool is_sink = (rights & UCT_MD_MEM_ACCESS_RMA) != 0 && (rights & READ_RIGHTS) == 0;
 
-    if (!chime_mappings_allow(address, length, is_sink ? PROT_WRITE : PROT_READ) ||
-        (!UCX_FENCES_EMULATED_RMA && (flags & UCT_MD_MEM_ACCESS_REMOTE_ATOMIC))) {
+    if (must_be_pinned(flags) ||
+        !chime_mappings_allow(address, length, is_sink ? PROT_WRITE : PROT_READ)) {
         return false;
     }
     /* Read-only pages, and a file's on a disk, can be pinned only for reading. */
@@ -145,6 +156,10 @@ ucs_status_t chime_memory_register(uct_md_h md, void *address, size_t length,
     }
     *memh = (chime_memh_t){.watch = &unpinned, .own = {.address = address, .length = length}};
     error = pin_handle(memory, memh, verbs_access(nic, rights_counted_on(flags)));
+    if (error == ENOMEM && must_be_pinned(flags) &&
+        (error = chime_pin_from_reserve(&memory->pinner, &memh->own)) == 0) {
+        attach(memh, &memh->own);
+    }
 
     if (error != 0 && (length == 0 || !do_without(memory, memh, flags, error))) {
         chime_log_refusal(

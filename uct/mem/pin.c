@@ -149,15 +149,11 @@ static int register_above_floor(chime_pinner_t *pinner, chime_pin_t *pin)
     return error;
 }
 
-int chime_pin(chime_pinner_t *pinner, chime_pin_t *pin)
+static int register_and_charge(chime_pinner_t *pinner, chime_pin_t *pin)
 {
-    const size_t limit = chime_budget_refresh();
     int error;
 
     ucs_list_head_init(&pin->by_age);
-    if (!chime_budget_has_bytes(pinned_size(pin)) || !chime_budget_has_key(pinner->nic)) {
-        return ENOMEM;
-    }
     if (ibv_dontfork_range(pin->address, pin->length) != 0) {
         return EFAULT;
     }
@@ -168,8 +164,32 @@ int chime_pin(chime_pinner_t *pinner, chime_pin_t *pin)
         return error;
     }
     chime_budget_charge((ssize_t)pinned_size(pin), 1);
-    admit(pinner, pin, limit);
     return 0;
+}
+
+int chime_pin(chime_pinner_t *pinner, chime_pin_t *pin)
+{
+    const size_t limit = chime_budget_refresh();
+    int error;
+
+    if (!chime_budget_has_bytes(pinned_size(pin)) || !chime_budget_has_key(pinner->nic)) {
+        return ENOMEM;
+    }
+    error = register_and_charge(pinner, pin);
+    if (error == 0) {
+        admit(pinner, pin, limit);
+    }
+    return error;
+}
+
+int chime_pin_from_reserve(chime_pinner_t *pinner, chime_pin_t *pin)
+{
+    const int error = register_and_charge(pinner, pin);
+
+    if (error == 0) {
+        chime_caches_drop(pin->address, pin->length);
+    }
+    return error;
 }
 
 /* All that concerns the addresses is done now, while they are still the region's. */

@@ -40,6 +40,9 @@ void chime_pinner_cleanup(chime_pinner_t *pinner);
 /* Takes the pin's address, length and access. The rest is zero, and is set. */
 int chime_pin(chime_pinner_t *pinner, chime_pin_t *pin);
 
+/* Likewise, but may take what the budget keeps for connections. So no cache keeps the region. */
+int chime_pin_from_reserve(chime_pinner_t *pinner, chime_pin_t *pin);
+
 /* Does not stall. The keys may outlast the call, and may come to life again. */
 void chime_unpin(chime_pinner_t *pinner, chime_pin_t *pin);
 
