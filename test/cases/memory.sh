@@ -11,19 +11,20 @@ memory_gtest()
 # needs_mremap OPEN_MPI_HOOKS
 needs_mremap()
 {
-    if [[ $1 == 0 ]] && pkg-config --exists 'ucx < 1.15'; then
+    if [[ $1 == 0 && -z ${LEAVE_OUT:-} ]] && pkg-config --exists 'ucx < 1.15'; then
         echo "this UCX's hook breaks mremap with MREMAP_FIXED"
         exit 77
     fi
 }
 
 # replaced_pages OPEN_MPI_HOOKS [SETTING...]: with MODE, without userfaultfd.
+# LEAVE_OUT is a word in the names of the ways that are not tried.
 replaced_pages()
 {
     needs_mremap "$1"
     env OMPI_MCA_opal_common_ucx_opal_mem_hooks="$1" "${@:2}" ${MODE:+test/mpi/contained} \
         chime-run --soft-nic qedr,memlock=unlimited mpirun --oversubscribe -n 2 test/mpi/replace \
-        "${MODE:-}"
+        "${MODE:-}" ${LEAVE_OUT:+"$LEAVE_OUT"}
 }
 
 unwatched_pages_go_stale()
@@ -75,6 +76,7 @@ done
 check memory/replaced/own-cache replaced_pages 1 UCX_CHIME_RCACHE=y UCX_RCACHE_ENABLE=n
 check memory/replaced/unwatched unwatched_pages_go_stale
 MODE=hooks check memory/replaced/contained/hooks=0 replaced_pages 0
+MODE=hooks LEAVE_OUT=mremap check memory/replaced/contained/no-mremap replaced_pages 0
 MODE=heap check memory/replaced/contained/hooks=1 replaced_pages 1
 
 UCX_TLS=chime check memory/hits chime-run --soft-nic erdma,memlock=unlimited test/ucp/hits
@@ -87,7 +89,9 @@ for model in erdma irdma-gen2 mana qedr; do
     check "memory/short/keys/$model" runs_short "$model,memlock=unlimited,max-mr=32" \
         'The device holds 32 regions' test/mpi/random 2
 done
-# Older releases cannot emulate a window safely.
+# Older releases cannot emulate a window safely, so there it must fit, with the reserve.
 if pkg-config --exists 'ucx >= 1.16'; then
     check memory/short/window runs_short erdma,memlock=8M 'The locked-memory' test/mpi/exchange 9000000
+else
+    check memory/short/window runs_short erdma,memlock=8M 'The locked-memory' test/mpi/exchange 5600000
 fi

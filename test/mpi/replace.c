@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Usage: replace [hooks|heap]
+ * Usage: replace [hooks|heap [WORD]]
  * Two ranks transfer through a buffer, replace its pages in every way there is, and transfer
  * again. Where pages are really pinned, a stale registration shows as wrong bytes. The soft NIC
  * follows addresses, so there it shows as a registration that was not made.
  *
  * Without userfaultfd, "hooks" leaves out the bare system calls, which no hook sees, and "heap"
- * expects no other memory to be cached.
+ * expects no other memory to be cached. The ways with WORD in their names are left out.
  */
 #include "verify.h"
 
@@ -302,7 +302,10 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     mode = argc > 1 ? argv[1] : mode;
 
-#define TRY(make, replace) try_replacing(#replace, make, replace)
+#define TRY(make, replace)                                                                         \
+    if (argc < 3 || strstr(#replace, argv[2]) == NULL) {                                           \
+        try_replacing(#replace, make, replace);                                                    \
+    }
     TRY(anonymous, by_munmap);
     TRY(anonymous, by_munmap_of_a_page);
     TRY(anonymous, by_mmap_fixed);
