@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "link/cm/cm.h"
+#include "link/rc/order.h"
 
 #define SWEEP_SECONDS 0.25
 
@@ -42,6 +43,11 @@ void chime_peers_check(chime_link_t *link)
         } else if (now >= peer->check_at && !peer->is_being_checked) {
             peer->is_being_checked =
                 chime_cm_request(link, CHIME_PURPOSE_CHECK, peer->id, peer->token, &peer->address);
+            /* On iWARP that check needs a QP, and this connection may have the last. */
+            if (peer->conn != NULL && chime_conn_can_post(peer->conn)) {
+                chime_order_check(peer->conn, (chime_finish_t){0});
+                chime_conn_schedule(peer->conn);
+            }
         }
     }
 }

@@ -145,9 +145,7 @@ void chime_peer_disown(chime_peer_t *peer, const void *owner)
 
     if (conn != NULL) {
         /* The user takes the completion as leave to reuse the memory. */
-        if (chime_queue_uses_memory(&conn->tx.queue, owner, conn->qp->sends_done) &&
-            conn->state != CHIME_CONN_ENDED) {
-            chime_qp_halt(conn->qp);
+        if (chime_queue_uses_memory(&conn->tx.queue, owner, conn->qp->sends_done)) {
             chime_conn_end(conn, UCS_ERR_CONNECTION_RESET,
                            "an endpoint was destroyed with zero-copy operations in flight");
         }

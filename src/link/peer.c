@@ -247,6 +247,10 @@ void chime_peer_lose_conn(chime_peer_t *peer)
     chime_conn_t *conn = peer->conn;
 
     chime_peer_notice_end(peer);
+    /* Only now is it certain that the peer's agreement is not among the last completions. */
+    if (conn->tx.sent_close && !conn->rx.said_close) {
+        fail_for(peer, conn->failure.status, conn->failure.why);
+    }
     if (peer->state == CHIME_PEER_FAILED) {
         complete_failure(peer, conn);
     }

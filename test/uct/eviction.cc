@@ -190,3 +190,28 @@ TEST_P(Eviction, APeerThatLeavesWhileItHasNoConnectionIsMissed)
     EXPECT_EQ(node.errors, (decltype(node.errors){{ep, UCS_ERR_CONNECTION_RESET}}));
     EXPECT_EQ(uct_ep_flush(ep, 0, nullptr), UCS_OK);
 }
+
+TEST_P(Eviction, AFailureAtThePeerIsNotTakenForItsAgreement)
+{
+    Node &node = add_node({{"MAX_QPS", "1"}, {"DATAGRAMS", "n"}});
+    Node &failing = add_node(no_datagrams), &other = add_node();
+    uct_ep_h ep = node.connect(failing), back = failing.connect(node);
+    Memory source(node, Bytes(8)), sink(failing, Bytes(8));
+    Completion got;
+
+    ASSERT_OK(send_and_flush(back, numbered(0, 8)));
+    /* While its handler runs, the peer cannot answer the CLOSE that this send brings about. */
+    failing.on_message = [&](uint8_t, void *, size_t, unsigned) {
+        const uct_iov_t iov = sink.iov();
+
+        EXPECT_EQ(try_short(node.connect(other), numbered(2, 8)), UCS_OK);
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+        EXPECT_EQ(uct_ep_get_zcopy(back, &iov, 1, source.address(), source.rkey, &got),
+                  UCS_INPROGRESS);
+        uct_ep_destroy(back);
+        return UCS_OK;
+    };
+    ASSERT_OK(try_short(ep, numbered(1, 8)));
+    wait_for([&] { return !node.errors.empty() && !other.inbox.empty(); });
+    EXPECT_EQ(node.errors, (decltype(node.errors){{ep, UCS_ERR_CONNECTION_RESET}}));
+}

@@ -115,6 +115,15 @@ TEST_P(NoAnswer, EndsAtTheTimeout)
     EXPECT_EQ(take_log("no connection after 0.2 s (UCX_CHIME_CONNECT_TIMEOUT)"), 1U);
 }
 
+/* On iWARP the call and the check of its host take turns at the QP. */
+TEST_P(NoAnswer, EndsAtTheTimeoutWithOneQp)
+{
+    Node &caller = add_node({{"DATAGRAMS", "n"}, {"MAX_QPS", "1"}, {"CONNECT_TIMEOUT", "1s"}});
+
+    EXPECT_EQ(send_and_flush(caller.connect(add_node()), hello), UCS_ERR_UNREACHABLE);
+    EXPECT_EQ(take_log("no connection after 1 s"), 1U);
+}
+
 /* Needs max-qp=1, where two interfaces of one process can never be connected. */
 CHIME_SUITE(OneQp);
 

@@ -33,12 +33,18 @@ void chime_cm_remove_slot(chime_cm_t *cm, uint64_t id)
     kh_del(chime_cm_slots, &cm->slots, kh_get(chime_cm_slots, &cm->slots, id));
 }
 
-bool chime_cm_listens_at(const chime_cm_t *cm, const chime_sockaddr_t *address)
+bool chime_cm_shares_port(const chime_cm_t *cm, const chime_sockaddr_t *address)
 {
     const struct in6_addr own = cm->link->address.device.ip, ip = chime_sockaddr_ip(address);
 
-    /* The port is in the same place in either family. */
-    return IN6_ARE_ADDR_EQUAL(&ip, &own) && ntohs(address->v4.sin_port) == cm->link->address.port;
+    return IN6_ARE_ADDR_EQUAL(&ip, &own);
+}
+
+bool chime_cm_listens_at(const chime_cm_t *cm, const chime_sockaddr_t *address)
+{
+    /* The TCP port is in the same place in either family. */
+    return chime_cm_shares_port(cm, address) &&
+           ntohs(address->v4.sin_port) == cm->link->address.port;
 }
 
 double chime_cm_spread(chime_cm_t *cm, double seconds)

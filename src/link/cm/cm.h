@@ -33,6 +33,7 @@ typedef struct chime_cm_request {
 
     /* See liveness.c. */
     bool is_unanswered;
+    bool host_is_silent; /* its last host check got no answer */
     unsigned host_answers;
     double host_checked_at;
     struct chime_cm_request *host_check;

@@ -110,6 +110,7 @@ void chime_connect_retry(chime_cm_t *cm, chime_cm_request_t *request, const char
     ucs_debug("%s: calling %s: %s", cm->link->nic->device.name,
               chime_sockaddr_name(&request->address).text, why);
     if (request->parent != NULL) {
+        request->parent->host_is_silent = true;
         chime_connect_cancel(cm, request);
         return;
     }
@@ -214,7 +215,7 @@ unsigned chime_connect_feed_starved(chime_cm_t *cm)
         if (now < cm->calm_until || chime_qp_cache_owes_qp(cm)) {
             return 0;
         }
-        if ((conn = chime_qp_cache_take(cm, true)) != NULL) {
+        if ((conn = chime_qp_cache_take(cm, has_slot(request))) != NULL) {
             request->awaits_qp = false;
             request->heard_at += now - request->awaits_qp_since;
             ucs_list_del(&request->in_requests);
@@ -337,6 +338,9 @@ static void wait_for_room(chime_cm_t *cm, chime_cm_request_t *request, chime_ver
     } else if (now - request->refused_since >= CHIME_SHORTAGE_SECONDS) {
         answer_no_qp(cm, request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
         return;
+    }
+    if (verdict == CHIME_VERDICT_NO_RESOURCES && chime_cm_shares_port(cm, &request->address)) {
+        chime_qp_cache_yield(cm);
     }
     cm->calm_until = now + chime_cm_spread(cm, CHIME_QP_RETRY_SECONDS);
     request->pause = MIN(request->pause, LONGEST_BUSY_PAUSE);

@@ -30,11 +30,12 @@ bool chime_liveness_tick(chime_cm_t *cm, chime_cm_request_t *request, double now
         return true;
     }
     if (request->is_unanswered && request->host_check == NULL &&
-        now - MAX(request->heard_at, request->host_checked_at) >= timeout / HOST_CHECKS_IN_TIMEOUT) {
+        now - MAX(request->heard_at, request->host_checked_at) >=
+            timeout / HOST_CHECKS_IN_TIMEOUT) {
         request->host_checked_at = now;
         check_host(cm, request);
     }
-    if (request->host_check != NULL && request->host_check->awaits_qp) {
+    if (request->host_check != NULL && request->host_check->awaits_qp && !request->host_is_silent) {
         request->heard_at = now;
     }
     return now - request->heard_at < timeout;
@@ -44,6 +45,7 @@ void chime_liveness_host_answers(chime_cm_t *cm, const chime_cm_request_t *host_
 {
     chime_cm_request_t *request = host_check->parent;
 
+    request->host_is_silent = false;
     if (!request->is_unanswered) {
         return;
     }

@@ -280,18 +280,25 @@ void chime_qp_cache_want(chime_cm_t *cm, unsigned for_calls, unsigned for_reques
     if (missing != 0 && shortage != CHIME_SHORT_OF_NOTHING) {
         if (cache.releases != cm->refusal.releases) {
             missing = 0;
-            chime_timer_within(&cm->timer, MAX(cm->calm_until - chime_timer_clock(&cm->timer), 1e-4));
+            chime_timer_within(&cm->timer,
+                               MAX(cm->calm_until - chime_timer_clock(&cm->timer), 1e-4));
         }
         ucs_list_for_each(conn, &cache.leaving, cache.in_cache) {
             missing -= is_within(cm, shortage, conn->link) && conn->cache.leaving_since > recently;
         }
         /* A refusal does not say whether it was for the device's limit or the process's. */
         while (missing-- > 0 && (evict_oldest(cm, shortage) ||
-                                 (shortage == CHIME_SHORT_IN_DEVICE &&
-                                  chime_budget_is_limited() &&
+                                 (shortage == CHIME_SHORT_IN_DEVICE && chime_budget_is_limited() &&
                                   evict_oldest(cm, CHIME_SHORT_IN_PROCESS)))) {
         }
     }
+    pthread_mutex_unlock(&cache.lock);
+}
+
+void chime_qp_cache_yield(chime_cm_t *cm)
+{
+    pthread_mutex_lock(&cache.lock);
+    evict_oldest(cm, CHIME_SHORT_IN_DEVICE);
     pthread_mutex_unlock(&cache.lock);
 }
 
@@ -358,7 +365,8 @@ bool chime_qp_cache_sweep(chime_cm_t *cm)
     ucs_list_for_each_safe(conn, next, &cache.by_use, cache.in_cache) {
         if (conn->link == cm->link && conn->cache.auxiliary_to != 0) {
             has_auxiliaries = true;
-            if (!has_been_used(conn, now) && now - conn->cache.active_at >= AUXILIARY_IDLE_SECONDS) {
+            if (!has_been_used(conn, now) &&
+                now - conn->cache.active_at >= AUXILIARY_IDLE_SECONDS) {
                 evict(conn);
             }
         }
@@ -367,9 +375,7 @@ bool chime_qp_cache_sweep(chime_cm_t *cm)
     pthread_mutex_unlock(&cache.lock);
 
     if (is_over_share && device_is_full(cm)) {
-        pthread_mutex_lock(&cache.lock);
-        evict_oldest(cm, CHIME_SHORT_IN_DEVICE);
-        pthread_mutex_unlock(&cache.lock);
+        chime_qp_cache_yield(cm);
     }
     return has_auxiliaries || is_over_share;
 }

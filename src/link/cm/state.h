@@ -72,6 +72,8 @@ chime_cm_slot_t *chime_cm_find_slot(chime_cm_t *cm, uint64_t id);
 chime_cm_slot_t *chime_cm_get_slot(chime_cm_t *cm, uint64_t id);
 void chime_cm_remove_slot(chime_cm_t *cm, uint64_t id);
 
+/* Is that listener on our own port of the device? */
+bool chime_cm_shares_port(const chime_cm_t *cm, const chime_sockaddr_t *address);
 bool chime_cm_listens_at(const chime_cm_t *cm, const chime_sockaddr_t *address);
 
 /* Between that many seconds and twice as many, so that those who wait together part. */
@@ -109,6 +111,8 @@ void chime_qp_cache_add(chime_conn_t *conn, uint64_t auxiliary_to);
 void chime_qp_cache_retire(chime_conn_t *conn);
 /* Says for how many QPs the CM waits, and evicts as many. A freed one sets off its timer. */
 void chime_qp_cache_want(chime_cm_t *cm, unsigned for_calls, unsigned for_requests);
+/* Closes a connection for the sake of another process on the device. */
+void chime_qp_cache_yield(chime_cm_t *cm);
 /* Does a call that has come, to any link, wait for a QP? It comes before our own requests. */
 bool chime_qp_cache_owes_qp(const chime_cm_t *cm);
 /* Can waiting cure the last refusal, for a call from that listener or (NULL) for a request? */

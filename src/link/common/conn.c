@@ -84,6 +84,10 @@ void chime_conn_end(chime_conn_t *conn, ucs_status_t status, const char *why)
     ucs_debug("%s: ending QP %u to %s: %s", conn->link->nic->device.name, conn->qp->number,
               chime_sockaddr_name(&conn->address).text, why);
 
+    /* A user may take that memory back before the connection manager has come to the QP. */
+    if (chime_queue_uses_memory(&conn->tx.queue, NULL, conn->qp->sends_done)) {
+        chime_qp_halt(conn->qp);
+    }
     if (conn->tx.frame != NULL) {
         chime_pool_put(conn->tx.frame);
         conn->tx.frame = NULL;

@@ -46,14 +46,13 @@ void chime_region_close(chime_region_t *region, chime_nic_t *nic)
     chime_pages_free(&region->pages);
 }
 
-static int open_chunk(const chime_pool_t *pool, struct chime_chunk *chunk, unsigned count)
+static int open_chunk(const chime_pool_t *pool, struct chime_chunk *chunk, unsigned count,
+                      ucs_log_level_t level)
 {
     int error;
 
     chime_locality_allocate_near(pool->home);
-    error = chime_region_open(&chunk->region, pool->nic, count * pool->stride, pool->access,
-                              pool->count == 0 && !pool->optional ? UCS_LOG_LEVEL_ERROR
-                                                                  : UCS_LOG_LEVEL_DIAG);
+    error = chime_region_open(&chunk->region, pool->nic, count * pool->stride, pool->access, level);
     chime_locality_allocate_anywhere();
     return error;
 }
@@ -64,7 +63,7 @@ static bool is_within_budget(const chime_pool_t *pool, unsigned count)
            (chime_budget_has_bytes(count * pool->stride) && chime_budget_has_key(pool->nic));
 }
 
-bool chime_pool_grow(chime_pool_t *pool, unsigned count)
+static bool grow(chime_pool_t *pool, unsigned count, ucs_log_level_t level)
 {
     struct chime_chunk *chunk;
 
@@ -77,7 +76,7 @@ bool chime_pool_grow(chime_pool_t *pool, unsigned count)
         return false;
     }
 
-    if (pool->stride != 0 && open_chunk(pool, chunk, count) != 0) {
+    if (pool->stride != 0 && open_chunk(pool, chunk, count, level) != 0) {
         /* Make do with what there is, rather than ask the kernel at every turn. */
         if (pool->count != 0) {
             pool->max_count = pool->count;
@@ -102,9 +101,17 @@ bool chime_pool_grow(chime_pool_t *pool, unsigned count)
     return true;
 }
 
+bool chime_pool_grow(chime_pool_t *pool, unsigned count)
+{
+    return grow(pool, count,
+                pool->count == 0 && !pool->optional ? UCS_LOG_LEVEL_ERROR : UCS_LOG_LEVEL_DIAG);
+}
+
 bool chime_pool_grow_by_default(chime_pool_t *pool)
 {
-    return chime_pool_grow(pool, DEFAULT_GROWTH);
+    /* With one buffer, work at least goes on. */
+    return grow(pool, DEFAULT_GROWTH, UCS_LOG_LEVEL_DIAG) ||
+           (pool->count == 0 && chime_pool_grow(pool, 1));
 }
 
 void chime_pool_close(chime_pool_t *pool)

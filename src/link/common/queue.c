@@ -24,8 +24,8 @@ void chime_queue_disown(chime_queue_t *queue, const void *owner)
 bool chime_queue_uses_memory(const chime_queue_t *queue, const void *owner, uint32_t done)
 {
     for (const chime_buffer_t *entry = queue->oldest; entry != NULL; entry = entry->next) {
-        if (entry->owner == owner && entry->completion != NULL && entry->unpack == NULL &&
-            !entry->is_flush && chime_ahead(done, entry->done_at) < 0) {
+        if ((owner == NULL || entry->owner == owner) && entry->completion != NULL &&
+            entry->unpack == NULL && !entry->is_flush && chime_ahead(done, entry->done_at) < 0) {
             return true;
         }
     }

@@ -25,7 +25,7 @@ void chime_queue_cancel(chime_queue_t *queue, const void *owner);
 /* Ends the owner's operations now, as canceled. Their entries stay until they are done. */
 void chime_queue_disown(chime_queue_t *queue, const void *owner);
 
-/* Might the device yet touch the owner's memory, for an operation that is not among those done? */
+/* Might the device yet touch the memory of that owner, or (NULL) of any, after those done? */
 bool chime_queue_uses_memory(const chime_queue_t *queue, const void *owner, uint32_t done);
 
 /* Frees the oldest entries while they are done and have no owner. True if a done one has one. */

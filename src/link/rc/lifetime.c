@@ -31,7 +31,7 @@ void chime_rc_close(chime_conn_t *conn)
     if (!conn->tx.sent_close && !conn->tx.sent_goodbye) {
         conn->tx.sent_close = chime_order_place(conn) && send_last_record(conn, CHIME_RECORD_CLOSE);
     }
-    /* Our own record must have arrived, or the peer would take the disconnect for a failure. */
+    /* Our own record must have arrived, or the peer takes the disconnect for a failure. */
     if (conn->tx.sent_close && chime_order_place(conn) && conn->rx.said_close) {
         chime_conn_end(conn, UCS_ERR_CONNECTION_RESET, "both sides have agreed to close it");
     }

@@ -20,7 +20,9 @@
 #define GOODBYE_SECONDS 1.0
 #define GOODBYE_NAP_US  50
 
+/* In the process. */
 static int qp_count;
+static size_t receive_bytes;
 
 /* A UD QP outlasts its link's going down. The next poll acts on anything else. */
 static void on_fault(chime_qp_t *qp, enum ibv_event_type type)
@@ -61,8 +63,10 @@ static int open_queues(chime_ud_t *ud, const char **step)
     ud->recv_depth = attr.recv_depth = chime_pow2_down(
         MIN(MIN(RECV_DEPTH, nic->caps.max_recv_depth), nic->caps.max_cq_entries - attr.send_depth));
 
-    /* Receives take at most a sixth of a locked-memory limit. */
-    while (ud->recv_depth * ud->recv_stride > chime_locked_memory_limit() / 6) {
+    /* The receives of all workers take at most a sixth of a locked-memory limit. */
+    while (ud->recv_depth != 0 &&
+           __atomic_load_n(&receive_bytes, __ATOMIC_RELAXED) + ud->recv_depth * ud->recv_stride >
+               chime_locked_memory_limit() / 6) {
         ud->recv_depth = attr.recv_depth /= 2;
     }
     *step = "a higher locked-memory limit";
@@ -95,6 +99,7 @@ static int open_queues(chime_ud_t *ud, const char **step)
         return error;
     }
     __atomic_add_fetch(&qp_count, 1, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&receive_bytes, ud->recv_depth * ud->recv_stride, __ATOMIC_RELAXED);
     if ((error = ready_qp(ud)) != 0) {
         return error;
     }
@@ -138,6 +143,7 @@ static void destroy(chime_ud_t *ud)
     chime_events_withdraw(&ud->link->events, &ud->event);
     if (ud->qp != NULL) {
         __atomic_sub_fetch(&qp_count, 1, __ATOMIC_RELAXED);
+        __atomic_sub_fetch(&receive_bytes, ud->recv_depth * ud->recv_stride, __ATOMIC_RELAXED);
         chime_qp_stop(ud->qp);
     }
 
