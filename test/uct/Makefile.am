@@ -4,10 +4,10 @@ test_uct_suite_SOURCES = \
 	test/uct/connections.cc test/uct/fixture.cc test/uct/fixture.h test/uct/messages.cc \
 	test/uct/failures.cc test/uct/ordering.cc test/uct/regions.cc test/uct/revocable.cc \
 	test/uct/rma.cc test/uct/bounce.cc test/uct/settings.cc test/uct/sleeping.cc \
-	test/uct/eviction.cc
+	test/uct/eviction.cc test/uct/background.cc
 test_uct_suite_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
-test_uct_suite_LDADD = $(UCT_LIBS) $(RDMA_LIBS) $(GTEST_LIBS) -lgtest_main
-test_uct_suite_LDFLAGS = -no-install
+test_uct_suite_LDADD = $(UCT_LIBS) $(RDMA_LIBS) $(GTEST_LIBS) -lgtest_main -ldl
+test_uct_suite_LDFLAGS = -no-install -export-dynamic
 
 check_PROGRAMS += test/uct/memory
 test_uct_memory_SOURCES = \
@@ -26,7 +26,7 @@ test_uct_placement_LDFLAGS = -no-install
 check_PROGRAMS += test/uct/faults
 test_uct_faults_SOURCES = test/uct/faults.cc test/uct/fixture.cc test/uct/regions.cc
 test_uct_faults_CXXFLAGS = $(test_uct_suite_CXXFLAGS)
-test_uct_faults_LDADD = $(test_uct_suite_LDADD) -ldl
+test_uct_faults_LDADD = $(test_uct_suite_LDADD)
 test_uct_faults_LDFLAGS = -no-install -export-dynamic
 
 check_PROGRAMS += test/uct/datagrams

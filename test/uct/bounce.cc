@@ -37,7 +37,7 @@ TEST_P(Bounce, MovesPutsGetsAndMessagesOfAnyLength)
         }
     }
 
-    make_busy(ep, target);
+    grow_ring(ep, target);
     Bytes message = pattern(5000, 1);
     const uct_iov_t iov = unpinned(message, 0, message.size());
 

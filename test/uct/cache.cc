@@ -228,7 +228,7 @@ TEST_P(LockedMemory, RegionsLeaveRoomForConnections)
     } while (held.back().reachable);
     EXPECT_GT(held.size() * SIZE, 4 * MIB);
     EXPECT_EQ(take_log("zero-copy is lost"), first_shortage());
-    make_busy(node.connect(peer), peer);
+    grow_ring(node.connect(peer), peer);
 }
 
 /* Needs max-mr=32. */

@@ -42,7 +42,7 @@ TEST_P(Connections, AnUnusedEndpointCostsNoQp)
     ASSERT_OK(uct_ep_fence(ep, 0));
     ASSERT_OK(flush(ep));
     /* By the end of a later connection's set-up, an earlier one would have its QP. */
-    make_busy(a.connect(a), a);
+    grow_ring(a.connect(a), a);
     EXPECT_EQ(live_objects("qp"), before + 2);
 }
 
@@ -63,7 +63,7 @@ TEST_P(Connections, ToItsOwnInterface)
     Memory source(node, pattern(5000, 1)), copy(node, Bytes(5000));
     uct_iov_t iov = copy.iov();
 
-    make_busy(ep, node);
+    grow_ring(ep, node);
     ASSERT_OK(retry([&] { return try_bcopy(ep, {2, source.bytes}); }));
     ASSERT_OK(complete([&](uct_completion_t *done) {
         return uct_ep_get_zcopy(ep, &iov, 1, source.address(), source.rkey, done);
@@ -208,7 +208,7 @@ TEST_P(Connections, ComingAndGoingLeavesNothing)
         Node &client = add_node();
         uct_ep_h ep = server.connect(client);
 
-        make_busy(client.connect(server), server);
+        grow_ring(client.connect(server), server);
         ASSERT_OK(complete([&](uct_completion_t *done) { return uct_ep_check(ep, 0, done); }));
         remove_node(client);
         wait_for([&] { return server.errors.size() == 1; });

@@ -295,7 +295,7 @@ TEST_P(Crowd, TakesTurnsAtBeingBusy)
 
     gather(turn != 0 ? no_datagrams : Settings{{"DATAGRAMS", "n"}, {"RX_BUDGET", "1600k"}});
     greet("turns");
-    const Holdings on_ud;
+    const Holdings at_first;
 
     for (size_t peer = 0; peer < peers; ++peer) {
         const double start = seconds();
@@ -310,7 +310,8 @@ TEST_P(Crowd, TakesTurnsAtBeingBusy)
             return soft_counter("receives") - before == 1;
         });
     }
-    EXPECT_LE(Holdings().pinned - on_ud.pinned, int64_t((turn != 0 ? 16 + 8 : 2 + 1) * KIB * KIB));
+    EXPECT_LE(Holdings().pinned - at_first.pinned,
+              int64_t((turn != 0 ? 16 + 8 : 2 + 1) * KIB * KIB));
 
     const auto tenth = std::ptrdiff_t(peers / 10 + 1);
     const auto per_echo = [&](std::vector<double> some) {
@@ -338,7 +339,7 @@ TEST_P(Crowd, LeavesOneBusyPeerAlone)
         }
     };
 
-    make_busy(ep, busy);
+    grow_ring(ep, busy);
     const int64_t cqs = soft_counter("cqs_live"), armings = soft_counter("cq_doorbells");
 
     idle(polls_until_cold);

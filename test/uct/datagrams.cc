@@ -185,7 +185,7 @@ TEST_P(Datagrams, AConnectionsFirstMessageWaitsForThem)
     bool triggered = false;
 
     /* The receiver polls the CQ of this connection, which the sender has yet to move to. */
-    make_busy(other, receiver);
+    grow_ring(other, receiver);
     receiver.on_message = [&](uint8_t id, void *data, size_t length, unsigned) {
         const auto *bytes = static_cast<uint8_t *>(data);
 
@@ -217,7 +217,7 @@ TEST_P(Datagrams, AFlushOfThemEndsThoughThePeerMoves)
     ASSERT_EQ(uct_ep_flush(ep, 0, &flushed), UCS_INPROGRESS);
     EXPECT_EQ(uct_iface_flush(origin.iface, 0, nullptr), UCS_INPROGRESS);
     ASSERT_OK(retry([&] { return try_put(twin, remote, 1); }));
-    EXPECT_TRUE(flushed.done);
+    wait_for(flushed);
     ASSERT_OK(flushed.status);
     ASSERT_OK(flush(twin));
 }
@@ -378,8 +378,8 @@ TEST_P(Datagrams, APeerWhoseConnectionIsEvictedGoesBackToThem)
     uct_ep_h ep = origin.connect(first);
     std::deque<Message> sent;
 
-    make_busy(ep, first);
-    make_busy(origin.connect(second), second);
+    grow_ring(ep, first);
+    grow_ring(origin.connect(second), second);
     const int64_t qps = soft_counter("qps_created");
 
     while (sent.size() < 10) {
@@ -448,7 +448,7 @@ TEST_P(Datagrams, QpsAndHandlesGetTheSameVector)
         uct_ep_h ep = origin.connect(target.address(), path);
 
         ASSERT_OK(send_and_flush(ep, numbered(path)));
-        make_busy(ep, target);
+        grow_ring(ep, target);
     }
     chime_soft_nic_observe(nullptr);
 

@@ -125,7 +125,7 @@ TEST_P(Failures, ABadRequestIsRejected)
     EXPECT_EQ(depth.call(), CHIME_VERDICT_MALFORMED);
     EXPECT_EQ(cut.call(offsetof(chime_handshake_t, source_id)), CHIME_VERDICT_MALFORMED);
 
-    make_busy(friendly.connect(node), node);
+    grow_ring(friendly.connect(node), node);
 }
 
 TEST_P(Failures, ABadFrameCostsItsConnectionOnly)
@@ -146,7 +146,7 @@ TEST_P(Failures, ABadFrameCostsItsConnectionOnly)
     Node &node = add_node(), &friendly = add_node();
     uct_ep_h ep = friendly.connect(node);
 
-    make_busy(ep, node);
+    grow_ring(ep, node);
     for (const auto &frame : frames) {
         Impostor impostor(node);
 
@@ -161,7 +161,7 @@ TEST_P(Failures, ABadFrameCostsItsConnectionOnly)
         wait_for([&] { return take_log(frame.complaint) == 1; });
         EXPECT_TRUE(node.inbox.empty());
     }
-    make_busy(ep, node);
+    grow_ring(ep, node);
     EXPECT_TRUE(friendly.errors.empty());
 }
 
@@ -217,14 +217,24 @@ TEST_P(Failures, AFailureInTheMiddleCompletesEverything)
     ASSERT_OK(complete([&](uct_completion_t *done) {
         return uct_ep_get_zcopy(ep, &iov, 1, address, rkey, done);
     }));
-    remote.reset();
-    remove_node(peer);
-
-    while (uct_ep_get_zcopy(ep, &iov, 1, address, rkey, &completions.emplace_back()) ==
-           UCS_INPROGRESS) {
+    /* Inside a handler, where the event thread cannot notice the loss before the gets are posted.
+     */
+    node.on_message = [&](uint8_t, void *, size_t, unsigned) {
+        remote.reset();
+        remove_node(peer);
+        while (uct_ep_get_zcopy(ep, &iov, 1, address, rkey, &completions.emplace_back()) ==
+               UCS_INPROGRESS) {
+        }
+        completions.pop_back();
+        EXPECT_EQ(uct_ep_pending_add(ep, &waiting, 0), UCS_OK);
+        return UCS_OK;
+    };
+    asleep = &node;
+    ASSERT_OK(send_and_flush(peer.connect(node), {0, Bytes(8)}));
+    asleep = nullptr;
+    while (remote != nullptr) {
+        uct_worker_progress(node.worker);
     }
-    completions.pop_back();
-    ASSERT_OK(uct_ep_pending_add(ep, &waiting, 0));
     wait_for([&] { return !node.errors.empty(); });
 
     EXPECT_FALSE(completions.empty());
@@ -247,7 +257,7 @@ TEST_P(Failures, APeerThatLeavesMessagesUnreadIsAnError)
         Node &node = add_node(no_datagrams), &peer = add_node();
         uct_ep_h ep = node.connect(peer);
 
-        make_busy(ep, peer);
+        grow_ring(ep, peer);
         for (int i = 0; i < 3; ++i) {
             ASSERT_OK(try_short(ep, {0, Bytes(8)}));
         }

@@ -55,7 +55,7 @@ TEST_P(Faults, EndCleanly)
 
         /* As datagrams where there are any, then over a connection, then over a private one. */
         finished = revocable.status == UCS_OK && send();
-        make_busy(ep, b);
+        grow_ring(ep, b);
         finished =
             finished && send() &&
             complete([&](uct_completion_t *done) {

@@ -451,7 +451,7 @@ ucs_status_t Transport::send_and_flush(uct_ep_h ep, const Message &message)
     return status != UCS_OK ? status : flush(ep);
 }
 
-void Transport::make_busy(uct_ep_h ep, Node &peer)
+void Transport::grow_ring(uct_ep_h ep, Node &peer)
 {
     const Message message = {0, Bytes(8)};
     const size_t count = peer.inbox.size() + 160;

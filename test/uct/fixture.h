@@ -159,7 +159,7 @@ protected:
     ucs_status_t send_and_flush(uct_ep_h ep, const Message &message);
 
     /* Sends until the peer has given `ep` large buffers, and empties its inbox. */
-    void make_busy(uct_ep_h ep, Node &peer);
+    void grow_ring(uct_ep_h ep, Node &peer);
 
     std::vector<std::unique_ptr<Node>> nodes;
     Node *asleep = nullptr;

@@ -75,7 +75,7 @@ TEST_P(ShortCqs, TakeAllThatManySendersMaySend)
 
     while (eps.size() < 8) {
         eps.push_back(add_node().connect(hub));
-        make_busy(eps.back(), hub);
+        grow_ring(eps.back(), hub);
     }
     asleep = &hub;
     for (uct_ep_h ep : eps) {

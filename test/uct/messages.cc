@@ -21,13 +21,13 @@ static std::vector<size_t> lengths(size_t least, size_t most)
 }
 
 /* With no budget, a peer keeps its small buffers however much it sends. */
-static const Settings always_quiet = {{"RX_BUDGET", "0"}};
+static const Settings small_ring_only = {{"RX_BUDGET", "0"}};
 
 TEST_P(Messages, ShortAndBufferedOfEveryLength)
 {
     Node &sender = add_node();
 
-    for (const Settings &settings : {Settings{}, always_quiet}) {
+    for (const Settings &settings : {Settings{}, small_ring_only}) {
         Node &receiver = add_node(settings);
         uct_ep_h ep = sender.connect(receiver);
         std::deque<Message> sent;
@@ -70,7 +70,7 @@ TEST_P(Messages, ZeroCopyBufferIsFreeOnCompletion)
     const auto &cap = sender.attr.cap.am;
     Memory memory(sender, Bytes(cap.max_zcopy), UCT_MD_MEM_ACCESS_LOCAL_READ);
 
-    for (const Settings &settings : {Settings{}, always_quiet}) {
+    for (const Settings &settings : {Settings{}, small_ring_only}) {
         Node &receiver = add_node(settings);
         uct_ep_h ep = sender.connect(receiver);
         std::deque<Message> sent;
@@ -103,7 +103,7 @@ TEST_P(Messages, OverALimitIsRefusedByName)
     Memory memory(sender, Bytes(sender.attr.cap.am.max_zcopy + 1));
     uct_iov_t iov = memory.iov();
 
-    make_busy(ep, receiver);
+    grow_ring(ep, receiver);
     EXPECT_EQ(try_short(ep, {0, Bytes(sender.attr.cap.am.max_short + 1)}), UCS_ERR_INVALID_PARAM);
     EXPECT_EQ(uct_ep_am_short(ep, 0, 0, &iov, UINT_MAX - 7), UCS_ERR_INVALID_PARAM);
     EXPECT_EQ(uct_ep_am_short_iov(ep, 0, &iov, 1), UCS_ERR_INVALID_PARAM);
@@ -119,7 +119,7 @@ TEST_P(Messages, LoneMessageNeedsNoFurtherCall)
     Node &sender = add_node(), &receiver = add_node();
     uct_ep_h ep = sender.connect(receiver);
 
-    make_busy(ep, receiver);
+    grow_ring(ep, receiver);
     for (size_t length : {8, 200, 5000}) {
         const Message message = {1, pattern(length, 1)};
 
@@ -139,7 +139,7 @@ TEST_P(Messages, RepliesFromHandlersLeaveWithTheProgressCall)
     uct_ep_h ep = client.connect(server), back = server.connect(client);
     std::deque<Message> replies;
 
-    make_busy(back, client);
+    grow_ring(back, client);
     server.on_message = [&](uint8_t, void *, size_t, unsigned) {
         for (size_t i = 0; i < 40; ++i) {
             replies.push_back({2, pattern(i == 20 ? 3000 : 8 + i, i)});
@@ -159,7 +159,7 @@ TEST_P(Messages, RandomTrafficBothWaysKeepsItsOrder)
     std::mt19937 random(GTEST_FLAG_GET(random_seed));
     const Settings smallest = {{"TX_QUEUE_LEN", "32"}, {"RX_QUEUE_LEN", "32"}, {"CQ_LEN", "64"}};
 
-    for (const Settings &settings : {Settings{}, always_quiet, smallest}) {
+    for (const Settings &settings : {Settings{}, small_ring_only, smallest}) {
         Node *node[2] = {&add_node(settings), &add_node(settings)};
         uct_ep_h ep[2] = {node[0]->connect(*node[1]), node[1]->connect(*node[0])};
         std::deque<Message> sent[2];
@@ -198,7 +198,7 @@ TEST_P(Messages, StalledReceiverStopsTheSenderInTime)
     uct_ep_h ep = sender.connect(receiver);
     size_t sent = 0;
 
-    make_busy(ep, receiver);
+    grow_ring(ep, receiver);
     asleep = &receiver;
     /* A flush shows that all so far has landed, so only credits can be what is missing. */
     do {
@@ -233,7 +233,7 @@ TEST_P(Messages, KeptMessagesStayIntactAndAligned)
     std::map<size_t, uint8_t *> kept;
     size_t received = 0;
 
-    make_busy(ep, receiver);
+    grow_ring(ep, receiver);
     receiver.on_message = [&](uint8_t, void *data, size_t length, unsigned flags) {
         auto *bytes = static_cast<uint8_t *>(data);
 
@@ -295,7 +295,7 @@ TEST_P(Messages, AStreamOfLargeOnesKeepsItsBytes)
     uct_ep_h ep = sender.connect(receiver);
     const size_t count = 400, length = sender.attr.cap.am.max_bcopy;
 
-    make_busy(ep, receiver);
+    grow_ring(ep, receiver);
     for (size_t i = 0; i < count; ++i) {
         ASSERT_OK(retry([&] { return try_bcopy(ep, {1, pattern(length, i)}); }));
     }

@@ -17,13 +17,19 @@ static Request &add_send(std::list<Request> &requests, uct_ep_h ep, const Messag
     return requests.emplace_back([=] { return ucs_status_t(try_short(ep, message)); });
 }
 
+/* A put has to wait for the connection, so the endpoint takes pending requests until then. */
+static void refuse_a_put(uct_ep_h ep)
+{
+    ASSERT_EQ(uct_ep_put_short(ep, "word", 4, 0, 0), UCS_ERR_NO_RESOURCE);
+}
+
 TEST_P(Ordering, PendingIsRefusedWhileASendWouldSucceed)
 {
     Node &sender = add_node(), &receiver = add_node();
     uct_ep_h ep = sender.connect(receiver);
     Request request([] { return UCS_OK; });
 
-    make_busy(ep, receiver);
+    grow_ring(ep, receiver);
     ASSERT_OK(flush(ep));
     EXPECT_EQ(uct_ep_pending_add(ep, &request, 0), UCS_ERR_BUSY);
 }
@@ -62,6 +68,7 @@ TEST_P(Ordering, PendingMessagesShareWqes)
         places.push_back(static_cast<uint8_t *>(data));
         return UCS_OK;
     };
+    refuse_a_put(ep);
     for (size_t i = 0; i < 20; ++i) {
         ASSERT_OK(uct_ep_pending_add(ep, &add_send(requests, ep, {0, Bytes(8)}), 0));
     }
@@ -76,7 +83,7 @@ TEST_P(Ordering, AStreamThatStopsQueueingIsNoLongerHeld)
     std::list<Request> requests;
     size_t sent = 0;
 
-    make_busy(ep, receiver);
+    grow_ring(ep, receiver);
     while (requests.size() < 100) {
         if (try_short(ep, numbered(sent++)) == UCS_ERR_NO_RESOURCE) {
             ASSERT_OK(uct_ep_pending_add(ep, &add_send(requests, ep, numbered(sent - 1)), 0));
@@ -110,6 +117,7 @@ TEST_P(Ordering, EndpointsOfOnePeerTakeTurns)
         return ucs_status_t(status);
     });
 
+    refuse_a_put(greedy);
     ASSERT_OK(uct_ep_pending_add(greedy, &endless, 0));
     ASSERT_OK(uct_ep_pending_add(modest, &single, 0));
     wait_for([&] { return uct_iface_flush(sender.iface, 0, nullptr) == UCS_OK; });
@@ -124,6 +132,7 @@ TEST_P(Ordering, PurgeReturnsEveryRequestUnrun)
     std::vector<uct_pending_req_t *> added, purged;
     std::list<Request> requests;
 
+    refuse_a_put(ep);
     for (size_t i = 0; i < 5; ++i) {
         added.push_back(&add_send(requests, ep, numbered(i)));
         ASSERT_OK(uct_ep_pending_add(ep, added.back(), 0));
@@ -157,6 +166,7 @@ TEST_P(Ordering, FlushWorksAsAPendingRequest)
     });
 
     asleep = &target;
+    refuse_a_put(ep);
     ASSERT_OK(uct_ep_pending_add(ep, &put, 0));
     ASSERT_OK(uct_ep_pending_add(ep, &flush_request, 0));
     wait_for(flushed);
@@ -170,7 +180,7 @@ TEST_P(Ordering, FlushOfNothingIsImmediate)
     uct_ep_h ep = sender.connect(receiver);
 
     EXPECT_EQ(uct_ep_flush(ep, 0, nullptr), UCS_OK);
-    make_busy(ep, receiver);
+    grow_ring(ep, receiver);
     /* One with no progress after it: a pushed WQE is signalled, and so may be complete by now. */
     ASSERT_OK(ucs_status_t(retry([&] { return uct_ep_am_short(ep, 0, 0, nullptr, 0); })));
     EXPECT_EQ(uct_ep_flush(ep, 0, nullptr), UCS_INPROGRESS);

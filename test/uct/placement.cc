@@ -60,7 +60,7 @@ protected:
         chime_soft_nic_observe(&observer);
         uct_ep_h ep = add_node().connect(target);
 
-        make_busy(ep, target);
+        grow_ring(ep, target);
         EXPECT_EQ(complete([&](uct_completion_t *done) {
                       return uct_ep_get_bcopy(ep, unpack_bytes, &fetched, fetched.size(),
                                               exposed.address(), exposed.rkey, done);

@@ -45,9 +45,9 @@ TEST_P(Revocable, ADeadKeyCostsItsEndpointOnly)
     uct_ep_h back = target.connect(origin);
     Buffers dead(origin, target), live(origin, target);
 
-    make_busy(ep, target);
-    make_busy(twin, target);
-    make_busy(back, origin);
+    grow_ring(ep, target);
+    grow_ring(twin, target);
+    grow_ring(back, origin);
     ASSERT_OK(complete([&](uct_completion_t *done) { return live.get(twin, done); }));
 
     ASSERT_OK(dead.remote.invalidate());
@@ -71,7 +71,7 @@ TEST_P(Revocable, DestroyingAnEndpointSparesItsTwinAndLeavesNoQp)
     uct_ep_h twin = origin.connect(target);
     Buffers buffers(origin, target);
 
-    make_busy(twin, target);
+    grow_ring(twin, target);
     const int64_t qps = soft_counter("qps_live");
 
     for (bool connected : {false, true}) {
@@ -143,7 +143,7 @@ TEST_P(Revocable, PendingRequestsFencesAndFlushesSpanBothConnections)
     }
 }
 
-TEST_P(Revocable, WithNoQpToSpareTheSharedConnectionServes)
+TEST_P(Revocable, WithOneQpTheSharedConnectionMakesRoom)
 {
     Node &origin = add_node({{"MAX_QPS", "1"}, {"DATAGRAMS", "n"}}), &target = add_node();
     uct_ep_h ep = origin.connect(target);
@@ -152,7 +152,7 @@ TEST_P(Revocable, WithNoQpToSpareTheSharedConnectionServes)
     Request get([&] { return std::min(buffers.get(ep, &got), UCS_OK); });
 
     memset(buffers.pages.bytes, 7, SIZE);
-    make_busy(ep, target);
+    grow_ring(ep, target);
     ASSERT_EQ(get.body(), UCS_ERR_NO_RESOURCE);
     ASSERT_OK(uct_ep_pending_add(ep, &get, 0));
     wait_for(got);
@@ -168,7 +168,7 @@ TEST_P(Revocable, AClosedPeerFailsTheEndpointOnce)
         uct_ep_h ep = origin.connect(target);
         Buffers buffers(origin, target);
 
-        make_busy(ep, target);
+        grow_ring(ep, target);
         ASSERT_OK(complete([&](uct_completion_t *done) { return buffers.get(ep, done); }));
         ASSERT_OK(flush(ep));
         ASSERT_OK(buffers.remote.invalidate());
@@ -179,7 +179,7 @@ TEST_P(Revocable, AClosedPeerFailsTheEndpointOnce)
         }
         wait_for([&] { return !origin.errors.empty(); });
         ASSERT_OK(flush(ep, UCT_FLUSH_FLAG_CANCEL));
-        make_busy(origin.connect(origin), origin);
+        grow_ring(origin.connect(origin), origin);
         EXPECT_EQ(origin.errors.size(), 1U);
     }
 }

@@ -77,7 +77,7 @@ TEST_P(Rights, AHandleOfReplacedPagesMovesTheNewOnes)
     Memory remote(peer, Bytes(SIZE));
     Pages pages(SIZE);
 
-    make_busy(ep, peer);
+    grow_ring(ep, peer);
     for (size_t round = 0; round < scaled(200); ++round) {
         Region region(node, pages);
         const int64_t writes = soft_counter("writes");

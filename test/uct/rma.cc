@@ -185,8 +185,8 @@ TEST_P(Rma, BothSidesFenceBehindAGet)
     Memory copies[] = {{a, Bytes(length)}, {b, Bytes(length)}};
     const Message message = {1, Bytes(8)};
 
-    make_busy(eps[0], b);
-    make_busy(eps[1], a);
+    grow_ring(eps[0], b);
+    grow_ring(eps[1], a);
     for (size_t round = 1; round <= 5; ++round) {
         Completion gets(2);
 

@@ -76,7 +76,7 @@ TEST_P(Sleeping, EndsThoughAnotherThreadHasCalledProgress)
     EXPECT_TRUE(is_woken(sleeper, 0));
 }
 
-/* Long bursts make a stream, whose next sends are queued for the sake of a batch. */
+/* Long bursts make a stream, whose next sends collect in a frame. */
 TEST_P(Sleeping, DoesNotBeginOverQueuedSendsOrTheirEnd)
 {
     Node &sender = add_node(no_datagrams), &receiver = add_node();
@@ -91,7 +91,7 @@ TEST_P(Sleeping, DoesNotBeginOverQueuedSendsOrTheirEnd)
         return UCS_OK;
     });
 
-    make_busy(ep, receiver);
+    grow_ring(ep, receiver);
     asleep = &sender;
     for (size_t round = 0; round < scaled(200); ++round) {
         while (!may_sleep(sender)) {

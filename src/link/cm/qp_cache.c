@@ -144,7 +144,8 @@ bool chime_qp_cache_has_spare(chime_cm_t *cm)
 __attribute__((no_sanitize("thread"))) static uint32_t activity_of(const chime_conn_t *conn)
 {
     return __atomic_load_n(&conn->qp->sends_posted, __ATOMIC_RELAXED) +
-           __atomic_load_n(&conn->rx.consumed, __ATOMIC_RELAXED);
+           __atomic_load_n(&conn->rx.consumed, __ATOMIC_RELAXED) -
+           __atomic_load_n(&conn->rx.control_frames, __ATOMIC_RELAXED);
 }
 
 static bool has_been_used(chime_conn_t *conn, double now)

@@ -24,13 +24,14 @@
 static int qp_count;
 static size_t receive_bytes;
 
-/* A UD QP outlasts its link's going down. The next poll acts on anything else. */
+/* A UD QP outlasts its link's going down. For anything else, the link is made to poll it. */
 static void on_fault(chime_qp_t *qp, enum ibv_event_type type)
 {
     chime_ud_t *ud = qp->owner;
 
     if (type != IBV_EVENT_PORT_ERR) {
         __atomic_store_n(&ud->faulted, true, __ATOMIC_RELAXED);
+        chime_events_post(&ud->link->events, &ud->event, CHIME_EVENT_DATAGRAMS);
     }
 }
 
@@ -140,12 +141,12 @@ static void destroy(chime_ud_t *ud)
     chime_timer_stop(&ud->timer);
     chime_timer_close(&ud->router);
     chime_timer_close(&ud->timer);
-    chime_events_withdraw(&ud->link->events, &ud->event);
     if (ud->qp != NULL) {
         __atomic_sub_fetch(&qp_count, 1, __ATOMIC_RELAXED);
         __atomic_sub_fetch(&receive_bytes, ud->recv_depth * ud->recv_stride, __ATOMIC_RELAXED);
         chime_qp_stop(ud->qp);
     }
+    chime_events_withdraw(&ud->link->events, &ud->event);
 
     chime_ud_eps_end(ud, UCS_ERR_CANCELED, "the interface is closed");
     chime_ud_eps_reap(ud, true);
