@@ -84,6 +84,7 @@ info_refuses_bad_usage()
     info_refuses '"soft0"' chime-info soft0
     info_refuses 'need --selftest' chime-info --listen 127.0.0.1:0
     info_refuses 'exclude each other' chime-info --selftest --listen a:1 --connect a:1
+    info_refuses 'no other option' chime-info --counters 1 --check
     info_refuses 'not HOST:PORT' info_on mana --selftest --listen 127.0.0.1
     info_refuses 'not HOST:PORT' info_on mana --selftest --listen 127.0.0.1:65536
     info_refuses 'no device "soft1"' info_on mana --device soft1
@@ -265,11 +266,82 @@ info_selftest_needs_a_port()
     info_has 'before Linux 6.15' '"failure":"UCX has no chime port[^}]*"passed":false'
 }
 
+# Rank 1 of a job that runs until it is ended.
+info_counts_a_running_job()
+{
+    local pid counted='"(accepted|connected)":[1-9]'
+
+    # shellcheck disable=SC2016 # Each rank's shell expands it.
+    chime-run --soft-nic erdma,memlock=unlimited mpirun --oversubscribe \
+        --mca mpi_yield_when_idle 1 -n 2 \
+        sh -c 'echo $$ >"$0/rank$OMPI_COMM_WORLD_RANK"; exec test/mpi/random 1000' "$TMPDIR" &
+    job=$!
+    trap 'kill "$job"; wait' EXIT
+    until [[ -s $TMPDIR/rank1 ]] && pid=$(<"$TMPDIR/rank1") &&
+        info_report 0 chime-info --counters "$pid" &>/dev/null &&
+        [[ $report =~ $counted && $report =~ \"connections\":[1-9] ]]; do
+        kill -0 "$job"
+        sleep 0.1
+    done
+    echo "$report"
+    info_has '^\{"interfaces":\[\{' '"rank":1,' '"peers":[1-9]' '"lost_peers":0,' \
+        '"route":"soft0:1: direct back end erdma, iWARP, address 127.0.0.1"'
+
+    report=$(chime-info --counters "$pid")
+    info_has '^  - route: soft0:1: direct' '^    rank: 1$' '^    closed by agreement: 0$'
+}
+
+# info_cannot_count STATUS WORDS COMMAND...: the words are in the JSON, and on standard error.
+info_cannot_count()
+{
+    info_report "$1" "${@:3}" 2>"$TMPDIR/errors"
+    info_has "^\{\"error\":\".*$2.*\"\}$"
+    grep -- "$2" "$TMPDIR/errors"
+}
+
+info_counters_refuse_bad_pids()
+{
+    local text
+
+    for text in '' abc 12x -1 0 ' 1' 'a"b' self ../1 4294967297 99999999999999999999; do
+        info_cannot_count 2 'is not a process id' chime-info --counters "$text"
+    done
+    info_cannot_count 1 'there is no process 2147483647' chime-info --counters 2147483647
+    info_cannot_count 1 "process $$ has no chime interface" chime-info --counters $$
+    # From another user namespace, not even root may look into this shell.
+    info_cannot_count 1 'Permission denied. Run chime-info as its owner' \
+        unshare --user chime-info --counters $$
+}
+
+# The program becomes chime-info, which so inherits a file of that size and reads itself.
+info_counters_refuse_other_versions()
+{
+    cc -x c -o "$TMPDIR/other" - <<<'
+        #define _GNU_SOURCE
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        int main(int argc, char **argv) {
+            char pid[16];
+            sprintf(pid, "%d", getpid());
+            return ftruncate(memfd_create("chime-statistics", 0), atoi(argv[1])) ||
+                   execlp("chime-info", "chime-info", "--counters", pid, argv[2], NULL);
+        }'
+    info_cannot_count 1 'another version of chime' "$TMPDIR/other" 8
+    info_cannot_count 1 'another version of chime' "$TMPDIR/other" 4096
+    info_cannot_count 1 'no chime interface' "$TMPDIR/other" 0
+}
+
 mapfile -t info_functions < <(compgen -A function info_)
 export -f "${info_functions[@]}"
 
 check info/describe info_describes
 check info/usage info_refuses_bad_usage
+
+check info/counters/running info_counts_a_running_job
+check info/counters/bad-pid info_counters_refuse_bad_pids
+check info/counters/other-version info_counters_refuse_other_versions
 
 check info/check/sound info_passes_a_sound_host
 check info/check/old-kernel info_finds old-kernel 'boot Linux 6.15' info_on mana,linux=6.12

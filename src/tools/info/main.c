@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "config.h"
 #include "tools/info/check.h"
+#include "tools/info/counters.h"
 #include "tools/info/output.h"
 #include "tools/info/trial.h"
 
@@ -11,7 +12,7 @@
 
 typedef struct {
     bool json, check, selftest;
-    const char *device, *listen, *connect;
+    const char *device, *listen, *connect, *counters;
 } options_t;
 
 static const char usage[] =
@@ -23,23 +24,21 @@ static const char usage[] =
     "  --listen HOST:PORT    with --selftest: wait there for another host's chime-info\n"
     "  --connect HOST:PORT   with --selftest: test against the one that waits there\n"
     "  --device NAME[:PORT]  consider this device or port alone\n"
+    "  --counters PID        show the counters of a running process instead\n"
     "  --json                write JSON\n"
     "  --help, --version\n"
     "\n"
-    "The exit status is 1 if a check finds an error or a test fails, and 2 for bad usage.\n";
+    "The exit status is 1 if a check finds an error, a test fails or a process has no counters to\n"
+    "read, and 2 for bad usage.\n";
 
 static options_t parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
-        {"check", no_argument, NULL, 'k'},
-        {"selftest", no_argument, NULL, 's'},
-        {"listen", required_argument, NULL, 'l'},
-        {"connect", required_argument, NULL, 'c'},
-        {"device", required_argument, NULL, 'd'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
+        {"check", no_argument, NULL, 'k'},        {"selftest", no_argument, NULL, 's'},
+        {"listen", required_argument, NULL, 'l'}, {"connect", required_argument, NULL, 'c'},
+        {"device", required_argument, NULL, 'd'}, {"counters", required_argument, NULL, 'p'},
+        {"json", no_argument, NULL, 'j'},         {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},      {0},
     };
     options_t options = {0};
 
@@ -59,6 +58,9 @@ static options_t parse_options(int argc, char **argv)
             break;
         case 'd':
             options.device = optarg;
+            break;
+        case 'p':
+            options.counters = optarg;
             break;
         case 'j':
             options.json = true;
@@ -83,12 +85,15 @@ static options_t parse_options(int argc, char **argv)
     if ((options.listen != NULL || options.connect != NULL) && !options.selftest) {
         errx(USAGE_STATUS, "--listen and --connect need --selftest");
     }
+    if (options.counters != NULL && (options.check || options.selftest || options.device != NULL)) {
+        errx(USAGE_STATUS, "--counters goes with no other option than --json");
+    }
     return options;
 }
 
-int main(int argc, char **argv)
+/* Returns whether all is well. */
+static bool report_host(const options_t options)
 {
-    const options_t options = parse_options(argc, argv);
     bool alone = options.listen == NULL && options.connect == NULL;
     partner_t partner = {0};
     bool well = true;
@@ -116,7 +121,20 @@ int main(int argc, char **argv)
         well &= partner_leave(&partner);
     }
     survey_free(&survey);
+    return well;
+}
 
+int main(int argc, char **argv)
+{
+    const options_t options = parse_options(argc, argv);
+    bool well = true;
+
+    if (options.counters != NULL) {
+        output_start(options.json);
+        counters_report(options.counters);
+    } else {
+        well = report_host(options);
+    }
     if (!output_finish()) {
         err(EXIT_FAILURE, "cannot write the report");
     }
