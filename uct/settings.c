@@ -70,7 +70,7 @@ ucs_config_field_t chime_md_settings_table[] = {
 ucs_config_field_t chime_iface_settings_table[] = {
     {"REPORT", "n",
      "Count what the process sends, writes and reads, and print a line for each port to standard\n"
-     "error when it exits.",
+     "error when it exits. \"chime-info --counters\" shows the totals while it runs.",
      offsetof(chime_iface_settings_t, report), UCS_CONFIG_TYPE_BOOL},
 
     {"TX_QUEUE_LEN", "auto",
@@ -113,14 +113,15 @@ ucs_config_field_t chime_iface_settings_table[] = {
      offsetof(chime_iface_settings_t, datagrams), UCS_CONFIG_TYPE_TERNARY_AUTO},
 
     {"MAX_QPS", "auto",
-     "The most connections of an interface. At that, the least recently used one is closed, and\n"
-     "opened again on its next use. \"auto\" is as many as the device and locked memory allow.\n"
-     "Peers on UD move to a connection only while a quarter of this, or with \"auto\" of the\n"
-     "device's QPs per CPU, is left.",
+     "The most connections of an interface. To make another, chime closes the least recently used\n"
+     "one, and reopens that on its next use. \"auto\" is as many as the device and locked memory\n"
+     "allow. Traffic alone moves a peer from UD to RC only while a quarter of this is free; with\n"
+     "\"auto\", a quarter of the device's QPs per CPU.",
      offsetof(chime_iface_settings_t, max_qps), CHIME_NUMBER("MAX_QPS", 0, UCS_ULUNITS_INF, true)},
 
     {"CONNECT_TIMEOUT", "60s",
-     "How long to keep calling a peer whose host does not answer. A stopped peer is waited for.",
+     "How long a connect or a liveness check goes on while the peer's host does not answer. A\n"
+     "stopped peer is waited for without limit.",
      offsetof(chime_iface_settings_t, connect_timeout), CHIME_DURATION("CONNECT_TIMEOUT")},
 
     {"TRAFFIC_CLASS", "auto",

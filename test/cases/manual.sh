@@ -34,6 +34,13 @@ on_two_hosts()
     grep -q '^chime: node2:' output
 }
 
+reporting()
+{
+    on_one_host 'Did chime carry the data?'
+    grep -q '^chime: .*; rank 0; calls/bytes: ' output
+    grep -q '^chime: .*; rank 1; calls/bytes: ' output
+}
+
 with_the_module()
 {
     type -P modulecmd >/dev/null || skip "there is no modulecmd"
@@ -86,12 +93,12 @@ testing_between_hosts()
     bare erdma-roce bash -c "${commands[1]}" | grep -x '  passed: yes'
     wait "$server"
 }
-export -f enter_cluster on_one_host on_two_hosts with_the_module with_the_files turning_off \
-    inspecting testing_between_hosts
+export -f enter_cluster on_one_host on_two_hosts reporting with_the_module with_the_files \
+    turning_off inspecting testing_between_hosts
 
 check manual/chime-run isolated on_two_hosts 'With chime-run'
 check manual/soft-nic isolated on_one_host 'With chime-run' 2
-check manual/report isolated on_one_host 'Did chime carry the data?'
+check manual/report isolated reporting
 check manual/module isolated with_the_module
 check manual/script isolated on_two_hosts 'Without a wrapper' 2
 check manual/files isolated with_the_files
