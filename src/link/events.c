@@ -72,13 +72,13 @@ static void retire(chime_conn_t *conn)
     release(conn);
 }
 
-static void take_answer(chime_link_t *link, const chime_cm_request_t *request)
+static void take_result(chime_link_t *link, const chime_cm_request_t *request)
 {
     chime_peer_t *peer = chime_peer_find(link, request->id);
 
     if (request->purpose == CHIME_PURPOSE_CHECK) {
         if (link->ud != NULL) {
-            chime_ud_take_answer(link->ud, request->id, &request->failure);
+            chime_ud_take_result(link->ud, request->id, &request->failure);
         }
         if (peer != NULL) {
             chime_peer_take_check(peer, &request->failure);
@@ -115,8 +115,8 @@ static void handle(chime_link_t *link, chime_event_t *event)
     case CHIME_EVENT_DESTROYED:
         retire(chime_container_of(event, chime_conn_t, destroyed));
         break;
-    case CHIME_EVENT_ANSWER:
-        take_answer(link, chime_container_of(event, chime_cm_request_t, event));
+    case CHIME_EVENT_RESULT:
+        take_result(link, chime_container_of(event, chime_cm_request_t, event));
         free(chime_container_of(event, chime_cm_request_t, event));
         break;
     case CHIME_EVENT_DATAGRAMS:
@@ -139,7 +139,7 @@ void chime_link_take_ud_news(chime_link_t *link)
         }
         if (news.is_silent && !chime_cm_request(link, CHIME_PURPOSE_CHECK, news.id,
                                                 chime_id_token(news.id), &news.address)) {
-            chime_ud_take_answer(link->ud, news.id, &(chime_failure_t){.no_qp = true});
+            chime_ud_take_result(link->ud, news.id, &(chime_failure_t){.no_qp = true});
         }
     }
 }
@@ -160,7 +160,7 @@ void chime_link_discard_events(chime_link_t *link)
     chime_event_t *event;
 
     while ((event = chime_events_take(&link->events)) != NULL) {
-        if (event->kind == CHIME_EVENT_ANSWER) {
+        if (event->kind == CHIME_EVENT_RESULT) {
             free(chime_container_of(event, chime_cm_request_t, event));
         } else if (event->kind == CHIME_EVENT_DESTROYED) {
             chime_conn_t *conn = chime_container_of(event, chime_conn_t, destroyed);

@@ -64,7 +64,7 @@ static void request(chime_peer_t *peer, chime_purpose_t purpose)
         peer->has_requested = true;
         peer->requested = purpose;
     } else if (purpose == CHIME_PURPOSE_REQUIRED) {
-        fail_for(peer, UCS_ERR_NO_MEMORY, "there is no memory to call it");
+        fail_for(peer, UCS_ERR_NO_MEMORY, "there is no memory to connect to it");
     }
 }
 

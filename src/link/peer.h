@@ -26,7 +26,7 @@ struct chime_peer {
     chime_ud_view_t ud_view;
 
     uint64_t id;
-    uint64_t token; /* 0 while it has only called us, perhaps under an alias */
+    uint64_t token; /* 0 while it has only connected to us, perhaps under an alias */
     chime_sockaddr_t address;
     uint32_t datagram_qp;
     bool may_use_ud; /* a datagram could overtake nothing */

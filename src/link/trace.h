@@ -15,8 +15,9 @@ CHIME_INLINE bool chime_trace_is_on(void)
     return ucs_global_opts.log_component.log_level >= UCS_LOG_LEVEL_TRACE_DATA;
 }
 
+/* A release build of UCX drops any line that has that level. */
 #define chime_trace(format, ...)                                                                   \
-    ucs_log_dispatch(__FILE__, __LINE__, __func__, UCS_LOG_LEVEL_TRACE_DATA,                       \
+    ucs_log_dispatch(__FILE__, __LINE__, __func__, UCS_LOG_LEVEL_PRINT,                            \
                      &ucs_global_opts.log_component, format, __VA_ARGS__)
 
 #endif

@@ -12,7 +12,7 @@ typedef struct {
     bool means_lowest_speed;
     /* A port may be active without GIDs, or without the QP that rdma_cm needs. */
     bool has_unconnectable_ports;
-    /* Every call that the peer's kernel ends has the status ECONNRESET. */
+    /* Every connect that the peer's kernel ends has the status ECONNRESET. */
     bool resets_every_failed_connect;
 
     /* A region's addresses cannot be shifted. */

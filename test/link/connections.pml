@@ -21,10 +21,10 @@
 #if defined(PAIR)
 #define NODES      2
 #define LOAD(a, b) (2 * (a != b))
-#elif defined(RING) /* every QP can be in a call that waits for another */
+#elif defined(RING) /* every QP can be in a request that waits for another */
 #define NODES      3
 #define LOAD(a, b) ((a + 1) % 3 == b)
-#elif defined(THIRD_PARTY) /* 0 and 1 call each other, while a connection to 2 holds a QP */
+#elif defined(THIRD_PARTY) /* 0 and 1 connect to each other, while a connection to 2 holds a QP */
 #define NODES      3
 #define LOAD(a, b) (a != b && a != 2)
 #endif
@@ -83,14 +83,14 @@ hidden byte i, j, found, record;
 #error "HAS_QP and CALLS look at no more"
 #endif
 
-/* Of two calls that cross, the one from the lower node goes through: loses_crossing() */
+/* Of two requests that cross, the one from the lower node goes through: loses_crossing() */
 #ifdef BROKEN_NO_TIE_BREAK
 #define LOSES(c) false
 #else
 #define LOSES(c) (THEIRS(c).request == ATTEMPTING && conns[c].to < NODE(c))
 #endif
 
-/* A held call that lacks only a QP: find_obstacle(). CALLS counts them: chime_accept_serve() */
+/* A held request that lacks only a QP: find_obstacle(). CALLS counts them: chime_accept_serve() */
 #define IS_DUE(c)   (conns[c].cm == HELD && !LOSES(c) && THEIRS(c).slot == NONE)
 #define CALL(c, n)  ((c) < CONNS && conns[(c) % CONNS].to == (n) && IS_DUE((c) % CONNS))
 #define CALLS(n)    (CALL(0, n) + CALL(1, n) + CALL(2, n) + CALL(3, n))
@@ -195,7 +195,7 @@ end:
         :: else
         fi
     }
-    :: d_step { /* chime_connect_feed_starved(), after the calls in serve_waiting() */
+    :: d_step { /* chime_connect_feed_starved(), after those held, in serve_waiting() */
         dead != me && P.request == STARVED && HAS_QP(me) && CALLS(me) == 0 ->
         take_qp(me, you);
         conns[found].cm = CALLING;
@@ -204,7 +204,7 @@ end:
     :: d_step { /* chime_connect_tick(), early */
         dead != me && P.request == PAUSED && upsets < UPSETS -> upsets++; P.request = STARVED
     }
-    :: d_step { /* take_answer() */
+    :: d_step { /* take_result() */
         dead != me && P.answer_event ->
         P.answer_event = false;
         if
@@ -215,7 +215,7 @@ end:
     od
 }
 
-/* A QP's life. While it calls, the callee's steps for that call are here too. */
+/* A QP's life. While it connects, the listener's steps for that request are here too. */
 #define LIVES (dead != NODE(c))
 proctype connection(byte c)
 {

@@ -342,6 +342,8 @@ TEST_P(Crowd, LeavesOneBusyPeerAlone)
     grow_ring(ep, busy);
     const int64_t cqs = soft_counter("cqs_live"), armings = soft_counter("cq_doorbells");
 
+    /* The event thread may have armed some already, and a completion undoes that. */
+    exchange(0, peers, 1);
     idle(polls_until_cold);
     if (GetParam().first == "direct" && cqs > 2) {
         EXPECT_GE(soft_counter("cq_doorbells") - armings, cqs - 2) << "idle CQs are still polled";

@@ -52,13 +52,13 @@ double chime_cm_spread(chime_cm_t *cm, double seconds)
     return seconds * (1 + erand48(cm->random));
 }
 
-/* After anything that may have freed a slot or a QP. Calls that have come go before our own. */
+/* After anything that may have freed a slot or a QP. Incoming requests go before our own. */
 static void serve_waiting(chime_cm_t *cm)
 {
-    const unsigned calls = chime_accept_serve(cm);
+    const unsigned incoming = chime_accept_serve(cm);
 
-    chime_qp_cache_want(cm, calls, chime_connect_feed_starved(cm));
-    if (calls != 0 || !ucs_list_is_empty(&cm->starved)) {
+    chime_qp_cache_want(cm, incoming, chime_connect_feed_starved(cm));
+    if (incoming != 0 || !ucs_list_is_empty(&cm->starved)) {
         chime_timer_within(&cm->timer, CHIME_QP_RETRY_SECONDS);
     }
 }
@@ -70,7 +70,7 @@ static void handle_rdma_cm_event(chime_cm_t *cm, const struct rdma_cm_event *eve
     if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
         chime_accept_hold(cm, event);
     } else if (conn == NULL) {
-        ucs_debug("%s: the listener, or a held call: %s", cm->link->nic->device.name,
+        ucs_debug("%s: the listener, or a held request: %s", cm->link->nic->device.name,
                   rdma_event_str(event->event));
     } else if (conn->cm.abandoned) {
         chime_cm_tear_down(conn);
@@ -239,7 +239,7 @@ void chime_cm_halt(chime_cm_t *cm)
     }
     chime_timer_stop(&cm->timer);
     chime_qp_cache_leave(cm);
-    /* First, so that calls to us are refused: their callers may be waiting here as well. */
+    /* First, so that peers' requests are refused: those peers may be waiting here as well. */
     chime_accept_discard(cm);
     chime_listener_stop(&cm->listener);
 

@@ -18,7 +18,7 @@ typedef struct chime_cm_request {
     uint64_t id;
     uint64_t token; /* the peer's. A check may have 0, and then takes any chime at that address. */
     chime_sockaddr_t address;
-    chime_failure_t failure; /* in the answer: its status is UCS_OK for a peer that lives */
+    chime_failure_t failure; /* in the result: its status is UCS_OK for a peer that lives */
 
     /* Owned by the CM thread. Times are on its timer's clock. */
     ucs_list_link_t in_requests;
@@ -49,7 +49,7 @@ void chime_cm_halt(chime_cm_t *cm);
 /* Once it is halted and the connections are released. */
 void chime_cm_close(chime_cm_t *cm);
 
-/* The link gets an OPENED for the id, or an ANSWER, which it frees. False if memory is short. */
+/* The link gets an OPENED for the id, or a RESULT, which it frees. False if memory is short. */
 bool chime_cm_request(chime_link_t *link, chime_purpose_t purpose, uint64_t id, uint64_t token,
                       const chime_sockaddr_t *address);
 

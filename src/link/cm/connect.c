@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Calling a peer: get a QP, resolve, connect, and try again while that may help. */
+/* Connecting to a peer: get a QP, resolve, connect, and try again while that may help. */
 #include "link/cm/state.h"
 
 #include "rdma/route.h"
@@ -34,7 +34,7 @@ static void end_attempt(chime_cm_request_t *request)
     chime_conn_t *conn = request->attempt;
 
     request->attempt = NULL;
-    if (conn != NULL && conn->cm.calling && is_iwarp(conn->link->cm)) {
+    if (conn != NULL && conn->cm.is_connecting && is_iwarp(conn->link->cm)) {
         /* Destroying the id would block until the answer, which this thread may owe. */
         conn->cm.request = NULL;
         conn->cm.abandoned = true;
@@ -82,11 +82,11 @@ static void report(chime_cm_t *cm, chime_cm_request_t *request, ucs_status_t sta
 {
     request->failure.status = status;
     snprintf(request->failure.why, sizeof(request->failure.why), "%s", why);
-    chime_link_post(cm->link, &request->event, CHIME_EVENT_ANSWER);
+    chime_link_post(cm->link, &request->event, CHIME_EVENT_RESULT);
 }
 
-static void answer(chime_cm_t *cm, chime_cm_request_t *request, ucs_status_t status,
-                   const char *why)
+static void conclude(chime_cm_t *cm, chime_cm_request_t *request, ucs_status_t status,
+                     const char *why)
 {
     if (request->parent != NULL) {
         chime_connect_cancel(cm, request);
@@ -96,18 +96,18 @@ static void answer(chime_cm_t *cm, chime_cm_request_t *request, ucs_status_t sta
     }
 }
 
-static void answer_no_qp(chime_cm_t *cm, chime_cm_request_t *request, ucs_status_t status,
-                         const char *why)
+static void conclude_no_qp(chime_cm_t *cm, chime_cm_request_t *request, ucs_status_t status,
+                           const char *why)
 {
     request->failure.no_qp = true;
-    answer(cm, request, status, why);
+    conclude(cm, request, status, why);
 }
 
 void chime_connect_retry(chime_cm_t *cm, chime_cm_request_t *request, const char *why)
 {
     const double pause = chime_cm_spread(cm, request->pause);
 
-    ucs_debug("%s: calling %s: %s", cm->link->nic->device.name,
+    ucs_debug("%s: connecting to %s: %s", cm->link->nic->device.name,
               chime_sockaddr_name(&request->address).text, why);
     if (request->parent != NULL) {
         request->parent->host_is_silent = true;
@@ -128,15 +128,15 @@ static void refused(chime_cm_t *cm, chime_cm_request_t *request, bool nobody_lis
         chime_liveness_host_answers(cm, request);
         chime_connect_cancel(cm, request);
     } else if (!nobody_listens) {
-        /* As when calls have filled the backlog of a stopped process. */
+        /* As when requests have filled the backlog of a stopped process. */
         request->is_unanswered = true;
-        chime_connect_retry(cm, request, "its kernel rejected the call");
+        chime_connect_retry(cm, request, "its kernel rejected the request");
     } else if (is_iwarp(cm) && ++request->resets < MAX_IWARP_RESETS) {
         request->pause = MAX(request->pause, IWARP_RESET_PAUSE);
         chime_connect_retry(cm, request, "nothing listens there");
     } else {
         request->failure.is_gone = true;
-        answer(cm, request, CHIME_ERR_NOBODY_LISTENS, "nothing listens there");
+        conclude(cm, request, CHIME_ERR_NOBODY_LISTENS, "nothing listens there");
     }
 }
 
@@ -182,7 +182,7 @@ static void try_again(chime_cm_t *cm, chime_cm_request_t *request)
 {
     chime_conn_t *conn;
 
-    /* iWARP makes no call without a QP. */
+    /* iWARP cannot connect without a QP. */
     if (request->purpose == CHIME_PURPOSE_CHECK && !is_iwarp(cm)) {
         begin_attempt(cm, request, chime_cm_new_conn(cm));
     } else if (request->purpose != CHIME_PURPOSE_OPTIONAL) {
@@ -193,7 +193,7 @@ static void try_again(chime_cm_t *cm, chime_cm_request_t *request)
     } else if (chime_qp_cache_has_spare(cm) && (conn = chime_qp_cache_take(cm, true)) != NULL) {
         begin_attempt(cm, request, conn);
     } else {
-        answer_no_qp(cm, request, UCS_ERR_EXCEEDS_LIMIT, "no QP is spare");
+        conclude_no_qp(cm, request, UCS_ERR_EXCEEDS_LIMIT, "no QP is spare");
     }
 }
 
@@ -224,7 +224,7 @@ unsigned chime_connect_feed_starved(chime_cm_t *cm)
         } else if (!chime_qp_cache_has_hope(cm, NULL) &&
                    now - cm->refusal.hopeless_since >= CHIME_SHORTAGE_SECONDS) {
             chime_qp_cache_log_refusal(cm);
-            answer_no_qp(cm, request, UCS_ERR_NO_MEMORY, "no QP could be set up for it");
+            conclude_no_qp(cm, request, UCS_ERR_NO_MEMORY, "no QP could be set up for it");
         } else {
             break;
         }
@@ -281,7 +281,7 @@ static void send_request(chime_cm_t *cm, chime_conn_t *conn)
     } else if (rdma_connect(conn->cm.id, &terms) != 0) {
         step_failed(cm, conn->cm.request, "connecting", errno);
     } else {
-        conn->cm.calling = conn->cm.request->is_unanswered = true;
+        conn->cm.is_connecting = conn->cm.request->is_unanswered = true;
     }
 }
 
@@ -310,7 +310,7 @@ static void accepted(chime_cm_t *cm, chime_conn_t *conn, const struct rdma_cm_ev
         verdict = CHIME_VERDICT_MALFORMED;
     }
     if (verdict != CHIME_VERDICT_ACCEPTED) {
-        answer(cm, conn->cm.request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
+        conclude(cm, conn->cm.request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
         return;
     }
     chime_conn_set_terms(conn, &handshake);
@@ -336,7 +336,7 @@ static void wait_for_room(chime_cm_t *cm, chime_cm_request_t *request, chime_ver
     if (verdict != CHIME_VERDICT_NO_RESOURCES || request->refused_since == 0) {
         request->refused_since = verdict == CHIME_VERDICT_NO_RESOURCES ? now : 0;
     } else if (now - request->refused_since >= CHIME_SHORTAGE_SECONDS) {
-        answer_no_qp(cm, request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
+        conclude_no_qp(cm, request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
         return;
     }
     if (verdict == CHIME_VERDICT_NO_RESOURCES && chime_cm_shares_port(cm, &request->address)) {
@@ -364,7 +364,7 @@ static void rejected(chime_cm_t *cm, chime_cm_request_t *request, const struct r
     request->resets = 0;
     if (request->purpose == CHIME_PURPOSE_CHECK &&
         verdict == (request->token != 0 ? CHIME_VERDICT_ALIVE : CHIME_VERDICT_WRONG_TOKEN)) {
-        answer(cm, request, UCS_OK, "");
+        conclude(cm, request, UCS_OK, "");
     } else if (verdict == CHIME_VERDICT_LATER || (verdict == CHIME_VERDICT_OVER_BUDGET &&
                                                   request->purpose == CHIME_PURPOSE_REQUIRED)) {
         chime_connect_retry(cm, request, chime_verdict_text(verdict));
@@ -372,7 +372,7 @@ static void rejected(chime_cm_t *cm, chime_cm_request_t *request, const struct r
         wait_for_room(cm, request, verdict);
     } else {
         request->failure.is_gone = verdict == CHIME_VERDICT_WRONG_TOKEN;
-        answer(cm, request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
+        conclude(cm, request, UCS_ERR_UNREACHABLE, chime_verdict_text(verdict));
     }
 }
 
@@ -381,7 +381,7 @@ void chime_connect_handle_event(chime_conn_t *conn, const struct rdma_cm_event *
     chime_cm_t *cm = conn->link->cm;
     chime_cm_request_t *request = conn->cm.request;
 
-    conn->cm.calling = false;
+    conn->cm.is_connecting = false;
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (rdma_resolve_route(conn->cm.id, RESOLVE_TIMEOUT_MS) != 0) {
@@ -399,7 +399,7 @@ void chime_connect_handle_event(chime_conn_t *conn, const struct rdma_cm_event *
         rejected(cm, request, event);
         break;
     case RDMA_CM_EVENT_DEVICE_REMOVAL:
-        answer(cm, request, UCS_ERR_NO_DEVICE, "the device has been removed");
+        conclude(cm, request, UCS_ERR_NO_DEVICE, "the device has been removed");
         break;
     default:
         step_failed(cm, request, rdma_event_str(event->event),
@@ -415,7 +415,7 @@ static void time_out(chime_cm_t *cm, chime_cm_request_t *request)
     snprintf(why, sizeof(why), "no %s after %g s (UCX_CHIME_CONNECT_TIMEOUT): %.90s",
              has_slot(request) ? "connection" : "sign of life", cm->link->config.connect_timeout,
              request->failure.why[0] != '\0' ? request->failure.why : "no answer");
-    answer(cm, request, has_slot(request) ? UCS_ERR_UNREACHABLE : UCS_ERR_ENDPOINT_TIMEOUT, why);
+    conclude(cm, request, has_slot(request) ? UCS_ERR_UNREACHABLE : UCS_ERR_ENDPOINT_TIMEOUT, why);
 }
 
 void chime_connect_tick(chime_cm_t *cm)

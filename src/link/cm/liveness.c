@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A process that is stopped answers no call, just like a host that is gone. Its kernel tells them
- * apart: it refuses a call to port 0, which nobody can have. While such a host check is refused
- * and a call to the listener is not, the peer is there, and is waited for.
+ * A process that is stopped answers no connect request, just like a host that is gone. Its kernel
+ * tells them apart: it refuses a connect to port 0, which nobody can have. While such a host check
+ * is refused and one to the listener is not, the peer is there, and is waited for.
  */
 #include "link/cm/state.h"
 

@@ -10,7 +10,7 @@
 #define RNR_RETRIES 7
 
 /*
- * On RoCE a liveness check has no QP. A kernel takes a second call that names the same QP for a
+ * On RoCE a liveness check has no QP. A kernel takes a second request that names the same QP for a
  * stale one, so each names another, far above the numbers that devices give out.
  */
 #define FIRST_UNUSED_QP 0xff0000U

@@ -268,16 +268,16 @@ void chime_cm_release(chime_conn_t *conn)
     pthread_mutex_unlock(&cache.lock);
 }
 
-void chime_qp_cache_want(chime_cm_t *cm, unsigned for_calls, unsigned for_requests)
+void chime_qp_cache_want(chime_cm_t *cm, unsigned for_incoming, unsigned for_requests)
 {
     const chime_shortage_t shortage = cm->refusal.shortage;
     const double recently = chime_seconds() - CLOSING_SECONDS;
-    int missing = (int)(for_calls + for_requests);
+    int missing = (int)(for_incoming + for_requests);
     const chime_conn_t *conn;
 
     pthread_mutex_lock(&cache.lock);
     cm->wants_qp = missing != 0;
-    cm->holds_call = for_calls != 0;
+    cm->holds_incoming = for_incoming != 0;
     if (missing != 0 && shortage != CHIME_SHORT_OF_NOTHING) {
         if (cache.releases != cm->refusal.releases) {
             missing = 0;
@@ -310,13 +310,13 @@ bool chime_qp_cache_owes_qp(const chime_cm_t *own)
 
     pthread_mutex_lock(&cache.lock);
     ucs_list_for_each(cm, &cache.cms, in_cache) {
-        owes |= cm != own && cm->holds_call && is_within(cm, cm->refusal.shortage, own->link);
+        owes |= cm != own && cm->holds_incoming && is_within(cm, cm->refusal.shortage, own->link);
     }
     pthread_mutex_unlock(&cache.lock);
     return owes;
 }
 
-bool chime_qp_cache_has_hope(chime_cm_t *own, const chime_sockaddr_t *caller)
+bool chime_qp_cache_has_hope(chime_cm_t *own, const chime_sockaddr_t *initiator)
 {
     const double now = chime_timer_clock(&own->timer);
     const chime_cm_t *cm;
@@ -324,9 +324,9 @@ bool chime_qp_cache_has_hope(chime_cm_t *own, const chime_sockaddr_t *caller)
 
     pthread_mutex_lock(&cache.lock);
     ucs_list_for_each(cm, &cache.cms, in_cache) {
-        is_local |= caller != NULL && chime_cm_listens_at(cm, caller);
+        is_local |= initiator != NULL && chime_cm_listens_at(cm, initiator);
     }
-    /* A caller in this process holds a QP itself, which is no help. */
+    /* An initiator in this process holds a QP itself, which is no help. */
     has_hope = cache.qp_count > (is_local ? 1 : 0);
     pthread_mutex_unlock(&cache.lock);
 

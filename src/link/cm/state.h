@@ -41,7 +41,7 @@ struct chime_cm {
     khash_t(chime_cm_slots) slots;
     ucs_list_link_t requests; /* have an attempt, or pause between two */
     ucs_list_link_t starved;  /* requests that wait for a QP */
-    ucs_list_link_t held;     /* peers' calls that cannot be accepted yet */
+    ucs_list_link_t held;     /* peers' requests that cannot be accepted yet */
     ucs_list_link_t live;     /* connections whose QP is not destroyed */
     double calm_until;        /* the starved leave a freed QP to others until then */
 
@@ -61,7 +61,7 @@ struct chime_cm {
     ucs_list_link_t in_cache;
     unsigned qp_count;
     bool wants_qp;
-    bool holds_call; /* that wants one */
+    bool holds_incoming; /* that wants one */
 };
 
 /* cm.c */
@@ -110,13 +110,13 @@ void chime_qp_cache_add(chime_conn_t *conn, uint64_t auxiliary_to);
 /* Its QP will soon be free. */
 void chime_qp_cache_retire(chime_conn_t *conn);
 /* Says for how many QPs the CM waits, and evicts as many. A freed one sets off its timer. */
-void chime_qp_cache_want(chime_cm_t *cm, unsigned for_calls, unsigned for_requests);
+void chime_qp_cache_want(chime_cm_t *cm, unsigned for_incoming, unsigned for_requests);
 /* Closes a connection for the sake of another process on the device. */
 void chime_qp_cache_yield(chime_cm_t *cm);
-/* Does a call that has come, to any link, wait for a QP? It comes before our own requests. */
+/* Does an incoming request, to any link, wait for a QP? It comes before our own requests. */
 bool chime_qp_cache_owes_qp(const chime_cm_t *cm);
-/* Can waiting cure the last refusal, for a call from that listener or (NULL) for a request? */
-bool chime_qp_cache_has_hope(chime_cm_t *cm, const chime_sockaddr_t *caller);
+/* Can waiting cure the last refusal, for a request of that listener's or (NULL) of our own? */
+bool chime_qp_cache_has_hope(chime_cm_t *cm, const chime_sockaddr_t *initiator);
 /* Once a second, while it returns true: closes what the process should not keep. */
 bool chime_qp_cache_sweep(chime_cm_t *cm);
 /* Names the limit that the last refusal hit, once. */
@@ -142,8 +142,8 @@ void chime_liveness_host_answers(chime_cm_t *cm, const chime_cm_request_t *host_
 
 /* accept.c */
 
-void chime_accept_hold(chime_cm_t *cm, const struct rdma_cm_event *call);
-/* Accepts or rejects the held calls that are due. Returns how many wait for a QP. */
+void chime_accept_hold(chime_cm_t *cm, const struct rdma_cm_event *incoming);
+/* Accepts or rejects the held requests that are due. Returns how many wait for a QP. */
 unsigned chime_accept_serve(chime_cm_t *cm);
 void chime_accept_discard(chime_cm_t *cm);
 

@@ -10,7 +10,7 @@
 /* The last two can post. */
 typedef enum {
     CHIME_CONN_UNCLAIMED, /* the connection manager's: not the link's yet, or never */
-    CHIME_CONN_GREETING,  /* accepted; iWARP forbids sending before the caller's first frame */
+    CHIME_CONN_GREETING,  /* accepted; iWARP forbids sending before the initiator's first frame */
     CHIME_CONN_ENDED,     /* its QP is being destroyed */
     CHIME_CONN_SETTLING,  /* its peer is moving onto it or off it, so progress looks closer */
     CHIME_CONN_OPEN,
@@ -131,7 +131,7 @@ struct chime_conn {
     struct {
         struct rdma_cm_id *id;
         struct chime_cm_request *request; /* until the hand-over */
-        bool calling;                     /* rdma_connect() has had no answer */
+        bool is_connecting;               /* rdma_connect() has had no answer */
         bool abandoned;                   /* and no request waits for one */
         const char *why_broken;
         enum ibv_event_type fault_type;

@@ -14,7 +14,7 @@ typedef enum {
     CHIME_EVENT_DESTROY, /* a connection: nothing posts to it any more */
 
     /* To the link's owner. */
-    CHIME_EVENT_ANSWER,    /* a request: it has ended, with no connection */
+    CHIME_EVENT_RESULT,    /* a request: it has ended, with no connection */
     CHIME_EVENT_OPENED,    /* a connection: it is the link's now */
     CHIME_EVENT_EVICT,     /* a connection: its QP or memory is needed */
     CHIME_EVENT_BROKEN,    /* a connection that was opened: it will carry no more */

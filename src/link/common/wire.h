@@ -51,7 +51,7 @@ CHIME_INLINE uint64_t chime_record_header(unsigned type, uint32_t length)
 #define CHIME_ID_PATH CHIME_BITS(3, 0)
 
 /*
- * The ids that follow an interface's own token are its aliases. It calls under one when it calls
+ * The ids that follow an interface's own token are its aliases. It uses one when it connects to
  * itself, and for each auxiliary connection, so that the callee takes it for another interface.
  */
 #define CHIME_NEXT_TOKEN (CHIME_ID_PATH + 1)
@@ -82,7 +82,7 @@ CHIME_ASSERT_SIZE(chime_iface_address_t, 32);
 
 typedef enum {
     CHIME_VERDICT_ACCEPTED = 1,
-    CHIME_VERDICT_LATER, /* a connection with this id exists, or is on its way to the caller */
+    CHIME_VERDICT_LATER, /* a connection with this id exists, or is on its way to the initiator */
     CHIME_VERDICT_WRONG_TOKEN,
     CHIME_VERDICT_WRONG_VERSION,
     CHIME_VERDICT_MALFORMED,
@@ -94,7 +94,7 @@ typedef enum {
 
 typedef enum {
     CHIME_PURPOSE_REQUIRED,
-    CHIME_PURPOSE_OPTIONAL, /* the caller can do with datagrams */
+    CHIME_PURPOSE_OPTIONAL, /* the initiator can do with datagrams */
     CHIME_PURPOSE_CHECK,    /* a liveness check, which is never accepted */
 } chime_purpose_t;
 

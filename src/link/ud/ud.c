@@ -4,14 +4,14 @@
 
 CHIME_INLINE void look(const chime_ud_t *ud, const chime_ud_ep_t *ep, chime_ud_view_t *view)
 {
-    *view = (chime_ud_view_t){
-        .status = ep->status,
-        .has_room = ep->status == UCS_OK && !ep->unanswered &&
-                    chime_ud_ep_room(ep) >= CHIME_MESSAGE_ROOM,
-        .unreachable = ep->unroutable || ep->unanswered,
-        .unacknowledged = MAX(chime_ahead(ep->tx.owners_end, ep->tx.acknowledged), 0),
-        .why = ep->why,
-        .clock = ud->clock};
+    *view = (chime_ud_view_t){.status = ep->status,
+                              .has_room = ep->status == UCS_OK && !ep->unanswered &&
+                                          chime_ud_ep_room(ep) >= CHIME_MESSAGE_ROOM,
+                              .unreachable = ep->unroutable || ep->unanswered,
+                              .unacknowledged =
+                                  MAX(chime_ahead(ep->tx.owners_end, ep->tx.acknowledged), 0),
+                              .why = ep->why,
+                              .clock = ud->clock};
 }
 
 static chime_ud_ep_t *find_live(chime_ud_t *ud, uint64_t id)
@@ -68,7 +68,7 @@ static void judge(chime_ud_t *ud, chime_ud_ep_t *ep, const chime_failure_t *fail
                     ep->own_why != NULL ? ep->own_why : "it gives no sign of life");
 }
 
-void chime_ud_take_answer(chime_ud_t *ud, uint64_t id, const chime_failure_t *failure)
+void chime_ud_take_result(chime_ud_t *ud, uint64_t id, const chime_failure_t *failure)
 {
     chime_ud_ep_t *ep;
 

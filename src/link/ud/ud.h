@@ -13,9 +13,9 @@ typedef struct chime_ud_ep chime_ud_ep_t;
 
 /* An endpoint as it was at the last look. Only a send or news calls for another. */
 typedef struct {
-    ucs_status_t status; /* why it has ended, or UCS_OK */
-    bool has_room;       /* for the largest message */
-    bool unreachable;    /* datagrams cannot be sent, or get no answer from a peer that lives */
+    ucs_status_t status;     /* why it has ended, or UCS_OK */
+    bool has_room;           /* for the largest message */
+    bool unreachable;        /* datagrams cannot be sent, or get no answer from a peer that lives */
     uint32_t unacknowledged; /* datagrams, up to the last that the owner has sent */
     const char *why;
     double clock; /* seconds, recent while any is unacknowledged */
@@ -52,7 +52,7 @@ void chime_ud_catch_up(chime_ud_t *ud);
 bool chime_ud_next_news(chime_ud_t *ud, chime_ud_news_t *news);
 
 /* The outcome of the liveness check that news has asked for. */
-void chime_ud_take_answer(chime_ud_t *ud, uint64_t id, const chime_failure_t *failure);
+void chime_ud_take_result(chime_ud_t *ud, uint64_t id, const chime_failure_t *failure);
 
 /* Has the endpoint with that id, if there is one, find out whether its peer is gone. */
 void chime_ud_keep_alive(chime_ud_t *ud, uint64_t id);
