@@ -249,6 +249,7 @@ void chime_ep_fail_all(chime_link_t *link, chime_peer_t *peer, const chime_failu
 {
     const bool peer_is_gone =
         failure->status == UCS_ERR_CONNECTION_RESET || failure->status == UCS_ERR_ENDPOINT_TIMEOUT;
+    const ucs_log_level_t level = chime_container_of(link, chime_iface_t, link)->base.failure_level;
     bool handled = true;
 
     /* One at a time, since a handler may destroy any of them. */
@@ -262,8 +263,7 @@ void chime_ep_fail_all(chime_link_t *link, chime_peer_t *peer, const chime_failu
         handled &= fail(ep->host != NULL ? ep->host : ep, failure);
     }
 
-    ucs_log(handled && peer_is_gone && !failure->undelivered ? UCS_LOG_LEVEL_DIAG
-                                                             : UCS_LOG_LEVEL_ERROR,
+    ucs_log(handled && peer_is_gone && !failure->undelivered ? level : UCS_LOG_LEVEL_ERROR,
             "%s: lost the peer at %s%s: %s", link->nic->device.name,
             chime_sockaddr_name(&peer->address).text,
             failure->undelivered ? ", and data sent to it may not have arrived" : "", failure->why);

@@ -212,7 +212,6 @@ static void init_base(ucx_base_iface_t *base, chime_md_t *md, uct_worker_h worke
         .progress_id = UCS_CALLBACKQ_ID_NULL,
         .alloc_method_count = 3,
         .alloc_methods = {UCT_ALLOC_METHOD_THP, UCT_ALLOC_METHOD_MMAP, UCT_ALLOC_METHOD_HEAP},
-        .failure_level = UCS_LOG_LEVEL_DIAG,
         .max_num_eps = SIZE_MAX,
     };
     chime_iface_set_data_path(&base->super.ops, md->nic->ops, is_traced);
@@ -295,6 +294,7 @@ ucs_status_t chime_iface_open(uct_md_h tl_md, uct_worker_h worker, const uct_ifa
     init_base(&iface->base, md, worker, params, is_traced);
     ucs_list_head_init(&iface->eps);
     ucs_list_head_init(&iface->auxiliaries);
+    iface->base.failure_level = ((const chime_iface_settings_t *)settings)->failure_level;
     iface->lazy = ((const chime_iface_settings_t *)settings)->lazy_connect;
     iface->paths = ((const chime_iface_settings_t *)settings)->paths;
     iface->far = chime_locality_is_far(&md->locality);

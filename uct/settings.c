@@ -4,6 +4,7 @@
 #include "nic/control.h"
 #include "number.h"
 
+#include <ucs/debug/log_def.h>
 #include <ucs/sys/string.h>
 
 #define MAX_CQ_DEPTH (1U << 20)
@@ -67,11 +68,23 @@ ucs_config_field_t chime_md_settings_table[] = {
 
     {NULL}};
 
+/* In a table of its own, so that UCX_FAILURE sets it too, as for UCX's own transports. */
+static ucs_config_field_t failure_table[] = {
+    {"FAILURE", "diag",
+     "The log level for a peer that has gone, if the program handles that and no data is lost.\n"
+     "Any other failure is an error.",
+     0, UCS_CONFIG_TYPE_ENUM(ucs_log_level_names)},
+
+    {NULL}};
+
 ucs_config_field_t chime_iface_settings_table[] = {
     {"REPORT", "n",
      "Count what the process sends, writes and reads, and print a line for each port to standard\n"
      "error when it exits. \"chime-info --counters\" shows the totals while it runs.",
      offsetof(chime_iface_settings_t, report), UCS_CONFIG_TYPE_BOOL},
+
+    {"", "", NULL, offsetof(chime_iface_settings_t, failure_level),
+     UCS_CONFIG_TYPE_TABLE(failure_table)},
 
     {"TX_QUEUE_LEN", "auto",
      "WQEs in a connection's send queue: 32 to 4096, rounded down to a power of two and to the\n"

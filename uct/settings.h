@@ -32,6 +32,7 @@ typedef struct {
     unsigned long service_level;
     unsigned long flow_label;
     int report;
+    int failure_level; /* a ucs_log_level_t */
 } chime_iface_settings_t;
 
 extern ucs_config_field_t chime_md_settings_table[];

@@ -26,6 +26,20 @@ TEST_F(Setting, OutOfRangeOrGarbledIsRefusedByName)
     }
 }
 
+CHIME_SUITE(FailureLevel);
+
+TEST_P(FailureLevel, DecidesWhetherAHandledFailureIsLogged)
+{
+    for (const std::string level : {"diag", "warn"}) {
+        Node &node = add_node({{"FAILURE", level}, {"DATAGRAMS", "n"}}), &peer = add_node();
+
+        ASSERT_OK(send_and_flush(node.connect(peer), {1, pattern(16, 1)}));
+        remove_node(peer);
+        wait_for([&] { return !node.errors.empty(); });
+        EXPECT_EQ(take_log("lost the peer"), level == "warn" ? 1U : 0U);
+    }
+}
+
 TEST_F(Setting, IsReadInHexadecimalAndWithAUnit)
 {
     const std::string typed[][3] = {
