@@ -262,9 +262,8 @@ CHIME_INLINE ucs_status_t chime_atomic(const chime_data_path_t *nic, chime_ep_t 
     CHIME_BEGIN(ep);
     wr.operand = operand;
     wr.compare = compare;
-    return result == NULL ? chime_user_post_atomic(nic, &ep->user, wr)
-                          : chime_user_rma_fetch(nic, &ep->user, wr, sizeof(*result),
-                                                 chime_unpack_atomic, result, completion);
+    return chime_user_atomic(nic, &ep->user, wr, result != NULL ? chime_unpack_atomic : NULL,
+                             result, completion);
 }
 
 #endif

@@ -10,12 +10,29 @@
 #define MANY_DATAGRAMS   64
 #define COUNTING_SECONDS 1.0
 
+/* The type of a message in the backlog that holds one of these, and is never sent as a record. */
+#define DEFERRED_ATOMIC UINT8_MAX
+
+typedef struct {
+    chime_wr_t wr;
+    chime_buffer_t *fetch; /* its entry in the peer's queue, or NULL */
+} deferred_atomic_t;
+
+static bool has_backlog_room(const chime_peer_t *peer)
+{
+    return peer->state != CHIME_PEER_FAILED && peer->backlog_bytes < BACKLOG_BYTES;
+}
+
+static void add_to_backlog(chime_peer_t *peer, chime_message_t *message)
+{
+    ucs_list_add_tail(&peer->backlog, &message->in_list);
+    peer->backlog_bytes += CHIME_HEADER_SIZE + message->length;
+    chime_peer_await_rc(peer);
+}
+
 static bool takes_message(const chime_peer_t *peer)
 {
-    if (peer->state == CHIME_PEER_ON_UD) {
-        return peer->ud_view.has_room;
-    }
-    return peer->state != CHIME_PEER_FAILED && peer->backlog_bytes < BACKLOG_BYTES;
+    return peer->state == CHIME_PEER_ON_UD ? peer->ud_view.has_room : has_backlog_room(peer);
 }
 
 static bool find_room(chime_peer_t *peer)
@@ -61,9 +78,7 @@ ucs_status_t chime_peer_send(chime_peer_t *peer, const chime_pieces_t *pieces)
     if ((message = chime_message_gather(&peer->link->spare_messages, pieces)) == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
-    ucs_list_add_tail(&peer->backlog, &message->in_list);
-    peer->backlog_bytes += CHIME_HEADER_SIZE + message->length;
-    chime_peer_await_rc(peer);
+    add_to_backlog(peer, message);
     return UCS_OK;
 }
 
@@ -79,6 +94,83 @@ ssize_t chime_peer_send_packed(chime_peer_t *peer, uint8_t id, uct_pack_callback
     pieces.length = pieces.header_length = pack(packed, arg);
     status = chime_peer_send(peer, &pieces);
     return status == UCS_OK ? (ssize_t)pieces.length : status;
+}
+
+ucs_status_t chime_peer_defer_atomic(chime_peer_t *peer, chime_wr_t wr,
+                                     uct_unpack_callback_t unpack, void *arg, chime_finish_t finish)
+{
+    chime_link_t *link = peer->link;
+    deferred_atomic_t atomic = {.wr = wr};
+    chime_message_t *message;
+
+    chime_peer_need_rc(peer);
+    if (!has_backlog_room(peer)) {
+        return UCS_ERR_NO_RESOURCE;
+    }
+    /* A fetch takes its buffer when it is posted, from a pool that must have some by then. */
+    if (unpack != NULL && !chime_pool_ready(&link->read_buffers)) {
+        return chime_pool_status(&link->read_buffers);
+    }
+    if (!chime_pool_ready(&link->completions) ||
+        (message = chime_message_new(&link->spare_messages, DEFERRED_ATOMIC, sizeof(atomic))) ==
+            NULL) {
+        return UCS_ERR_NO_MEMORY;
+    }
+    add_to_backlog(peer, message);
+    if (unpack != NULL) {
+        atomic.fetch =
+            chime_queue_add_finish(&peer->queue, &link->completions, peer->accepted, finish);
+        atomic.fetch->unpack = unpack;
+        atomic.fetch->unpack_arg = arg;
+    }
+    chime_message_append(message, &atomic, sizeof(atomic));
+    return unpack != NULL ? UCS_INPROGRESS : UCS_OK;
+}
+
+static bool post_deferred_atomic(chime_peer_t *peer, const chime_message_t *message)
+{
+    chime_conn_t *conn = peer->conn;
+    deferred_atomic_t atomic;
+    chime_buffer_t *fetch;
+
+    memcpy(&atomic, message->bytes, sizeof(atomic));
+    fetch = atomic.fetch;
+    if (fetch == NULL || fetch->canceled || fetch->unpack == NULL) {
+        if (chime_rma_post_atomic(peer->link->data_path, conn, atomic.wr) != UCS_OK) {
+            return false;
+        }
+    } else if (chime_rma_fetch(peer->link->data_path, conn, atomic.wr, sizeof(uint64_t),
+                               fetch->unpack, fetch->unpack_arg,
+                               (chime_finish_t){fetch->owner, fetch->completion}) ==
+               UCS_INPROGRESS) {
+        chime_queue_remove(&peer->queue, fetch);
+        chime_queue_free_entry(fetch);
+    } else {
+        conn->polls_again = true;
+        return false;
+    }
+    /* The backlog does not say where the user's fences were. */
+    chime_order_fence(conn);
+    return true;
+}
+
+bool chime_peer_post_backlog(chime_peer_t *peer)
+{
+    while (!ucs_list_is_empty(&peer->backlog)) {
+        chime_message_t *message = ucs_list_head(&peer->backlog, chime_message_t, in_list);
+        const bool is_atomic = message->type == DEFERRED_ATOMIC;
+
+        if (!(is_atomic ? post_deferred_atomic(peer, message)
+                        : chime_send_message(peer->conn, message))) {
+            return false;
+        }
+        if (is_atomic || message->type < CHIME_HANDLERS) {
+            peer->backlog_bytes -= CHIME_HEADER_SIZE + message->length;
+        }
+        ucs_list_del(&message->in_list);
+        chime_message_free(&peer->link->spare_messages, message);
+    }
+    return true;
 }
 
 void chime_peer_ask_ud(chime_peer_t *peer)

@@ -13,6 +13,14 @@
 ucs_status_t chime_peer_send(chime_peer_t *peer, const chime_pieces_t *pieces);
 ssize_t chime_peer_send_packed(chime_peer_t *peer, uint8_t id, uct_pack_callback_t pack, void *arg);
 
+/* Likewise. It waits in the backlog. `unpack` is NULL for an atomic that fetches nothing. */
+ucs_status_t chime_peer_defer_atomic(chime_peer_t *peer, chime_wr_t wr,
+                                     uct_unpack_callback_t unpack, void *arg,
+                                     chime_finish_t finish);
+
+/* Empties the backlog into the peer's connection. False if that has no room for all yet. */
+bool chime_peer_post_backlog(chime_peer_t *peer);
+
 /* UCS_OK if all that users sent has arrived and completed, else UCS_INPROGRESS or an error. */
 ucs_status_t chime_peer_flush(chime_peer_t *peer, chime_finish_t finish);
 
@@ -158,11 +166,19 @@ CHIME_INLINE ucs_status_t chime_user_rma_fetch(const chime_data_path_t *nic, chi
                                    : UCS_ERR_NO_RESOURCE;
 }
 
-CHIME_INLINE ucs_status_t chime_user_post_atomic(const chime_data_path_t *nic, chime_user_t *user,
-                                                 chime_wr_t wr)
+/* `unpack` is NULL for an atomic that fetches nothing. */
+CHIME_INLINE ucs_status_t chime_user_atomic(const chime_data_path_t *nic, chime_user_t *user,
+                                            chime_wr_t wr, uct_unpack_callback_t unpack, void *arg,
+                                            uct_completion_t *completion)
 {
-    return chime_user_has_rc(user) ? chime_rma_post_atomic(nic, user->conn, wr)
-                                   : UCS_ERR_NO_RESOURCE;
+    const chime_finish_t finish = {user, completion};
+
+    if (!chime_user_is_direct(user)) {
+        return chime_peer_defer_atomic(user->peer, wr, unpack, arg, finish);
+    }
+    return unpack == NULL
+               ? chime_rma_post_atomic(nic, user->conn, wr)
+               : chime_rma_fetch(nic, user->conn, wr, sizeof(uint64_t), unpack, arg, finish);
 }
 
 #endif

@@ -296,23 +296,6 @@ static void review_ud(chime_peer_t *peer)
     }
 }
 
-static bool send_backlog(chime_peer_t *peer)
-{
-    while (!ucs_list_is_empty(&peer->backlog)) {
-        chime_message_t *message = ucs_list_head(&peer->backlog, chime_message_t, in_list);
-
-        if (!chime_send_message(peer->conn, message)) {
-            return false;
-        }
-        if (message->type < CHIME_HANDLERS) {
-            peer->backlog_bytes -= CHIME_HEADER_SIZE + message->length;
-        }
-        ucs_list_del(&message->in_list);
-        chime_message_free(&peer->link->spare_messages, message);
-    }
-    return true;
-}
-
 /*
  * Datagrams that are acknowledged are in the receiver's inbox, which it empties before a
  * connection's first message. So nothing overtakes them.
@@ -328,7 +311,7 @@ static void move_to_rc(chime_peer_t *peer)
         leave_ud(peer);
         chime_ud_cool(peer->link->ud);
     }
-    if (!send_backlog(peer) ||
+    if (!chime_peer_post_backlog(peer) ||
         (peer->queue.oldest != NULL && !chime_order_take_over(peer->conn, &peer->queue))) {
         return;
     }

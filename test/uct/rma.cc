@@ -253,6 +253,36 @@ TEST_P(Rma, AtomicsAreAdvertisedExactlyWhereTheyWork)
     EXPECT_EQ(remote.bytes, (Bytes{10, 0, 0, 0, 0, 0, 0, 0}));
 }
 
+TEST_P(Rma, AtomicsAreAcceptedWhileConnecting)
+{
+    Node &origin = add_node(), &target = add_node();
+    uct_ep_h ep = origin.connect(target), doomed = origin.connect(target);
+    Memory remote(target, Bytes(8));
+    Completion both(2), canceled;
+    uint64_t fetched[3] = {};
+    auto add = [&](uct_ep_h by, uint64_t value, uint64_t *result, Completion &done) {
+        return uct_ep_atomic64_fetch(by, UCT_ATOMIC_OP_ADD, value, result, remote.address(),
+                                     remote.rkey, &done);
+    };
+
+    if (origin.attr.cap.atomic64.op_flags == 0) {
+        GTEST_SKIP() << "the device has no atomics";
+    }
+    ASSERT_OK(uct_ep_atomic64_post(ep, UCT_ATOMIC_OP_ADD, 5, remote.address(), remote.rkey));
+    ASSERT_EQ(add(ep, 2, &fetched[0], both), UCS_INPROGRESS);
+    ASSERT_EQ(add(doomed, 0, &fetched[2], canceled), UCS_INPROGRESS);
+    ASSERT_OK(try_short(ep, {1, pattern(16, 1)}));
+    ASSERT_EQ(add(ep, 1, &fetched[1], both), UCS_INPROGRESS);
+    uct_ep_destroy(doomed);
+    EXPECT_EQ(canceled.status, UCS_ERR_CANCELED);
+
+    ASSERT_OK(flush(ep));
+    EXPECT_TRUE(both.done && both.status == UCS_OK);
+    EXPECT_EQ(std::vector(fetched, fetched + 3), (std::vector<uint64_t>{5, 7, 0}));
+    EXPECT_EQ(remote.bytes[0], 8);
+    wait_for_messages(target, 1);
+}
+
 TEST_P(Rma, AccessBeyondItsRightsFailsThatConnectionOnly)
 {
     Node &origin = add_node(), &bystander = add_node();

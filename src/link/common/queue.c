@@ -32,6 +32,18 @@ bool chime_queue_uses_memory(const chime_queue_t *queue, const void *owner, uint
     return false;
 }
 
+void chime_queue_remove(chime_queue_t *queue, const chime_buffer_t *entry)
+{
+    chime_buffer_t **link = &queue->oldest;
+
+    while (*link != entry) {
+        link = &(*link)->next;
+    }
+    if ((*link = entry->next) == NULL) {
+        queue->newest_link = link;
+    }
+}
+
 bool chime_queue_release(chime_queue_t *queue, uint32_t done)
 {
     while (chime_queue_has_done(queue, done)) {

@@ -28,6 +28,9 @@ void chime_queue_disown(chime_queue_t *queue, const void *owner);
 /* Might the device yet touch the memory of that owner, or (NULL) of any, after those done? */
 bool chime_queue_uses_memory(const chime_queue_t *queue, const void *owner, uint32_t done);
 
+/* Takes out an entry that is in the queue. */
+void chime_queue_remove(chime_queue_t *queue, const chime_buffer_t *entry);
+
 /* Frees the oldest entries while they are done and have no owner. True if a done one has one. */
 bool chime_queue_release(chime_queue_t *queue, uint32_t done);
 
@@ -87,6 +90,15 @@ CHIME_INLINE void chime_complete(uct_completion_t *completion, ucs_status_t stat
     }
 }
 
+CHIME_INLINE void chime_queue_free_entry(chime_buffer_t *entry)
+{
+    entry->owner = NULL;
+    entry->completion = NULL;
+    entry->unpack = NULL;
+    entry->canceled = entry->is_flush = false;
+    chime_pool_put(entry);
+}
+
 /* The user's callbacks may post. */
 CHIME_INLINE void chime_queue_finish_oldest(chime_queue_t *queue, ucs_status_t status)
 {
@@ -103,11 +115,7 @@ CHIME_INLINE void chime_queue_finish_oldest(chime_queue_t *queue, ucs_status_t s
     } else if (entry->unpack != NULL && status == UCS_OK) {
         entry->unpack(entry->unpack_arg, entry->data, entry->length);
     }
-    entry->owner = NULL;
-    entry->completion = NULL;
-    entry->unpack = NULL;
-    entry->canceled = entry->is_flush = false;
-    chime_pool_put(entry);
+    chime_queue_free_entry(entry);
 
     chime_complete(completion, status);
 }
