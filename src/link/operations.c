@@ -18,9 +18,10 @@ typedef struct {
     chime_buffer_t *fetch; /* its entry in the peer's queue, or NULL */
 } deferred_atomic_t;
 
+/* As a QP in error does, a failed peer takes work until its users are told. */
 static bool has_backlog_room(const chime_peer_t *peer)
 {
-    return peer->state != CHIME_PEER_FAILED && peer->backlog_bytes < BACKLOG_BYTES;
+    return !peer->is_reported && peer->backlog_bytes < BACKLOG_BYTES;
 }
 
 static void add_to_backlog(chime_peer_t *peer, chime_message_t *message)
@@ -39,6 +40,9 @@ static bool find_room(chime_peer_t *peer)
 {
     if (peer->state == CHIME_PEER_IDLE) {
         chime_peer_choose_route(peer);
+    }
+    if (peer->state == CHIME_PEER_ON_UD && !peer->ud_view.has_room) {
+        chime_peer_review_ud(peer);
     }
     return takes_message(peer);
 }
@@ -188,6 +192,9 @@ ucs_status_t chime_peer_flush(chime_peer_t *peer, chime_finish_t finish)
     if (chime_likely(peer->state == CHIME_PEER_ON_RC) || chime_peer_is_settled(peer)) {
         return peer->conn != NULL ? chime_order_flush(peer->conn, finish) : UCS_OK;
     }
+    if (peer->is_reported) {
+        return peer->failure.status;
+    }
     if (finish.completion != NULL) {
         if (!chime_pool_ready(pool)) {
             return UCS_ERR_NO_MEMORY;
@@ -203,7 +210,7 @@ ucs_status_t chime_peer_check(chime_peer_t *peer, chime_finish_t finish)
     if (peer->state == CHIME_PEER_ON_RC) {
         return chime_order_check(peer->conn, finish);
     }
-    if (!find_room(peer)) {
+    if (!find_room(peer) || peer->state == CHIME_PEER_FAILED) {
         return UCS_ERR_NO_RESOURCE;
     }
     if (peer->state == CHIME_PEER_ON_UD) {
@@ -274,7 +281,8 @@ bool chime_peer_takes_any(const chime_peer_t *peer)
     chime_link_t *link = peer->link;
 
     if (peer->state != CHIME_PEER_ON_RC) {
-        return !peer->needs_rc && takes_message(peer) && chime_peer_takes_flush(peer);
+        return peer->state != CHIME_PEER_FAILED && !peer->needs_rc && takes_message(peer) &&
+               chime_peer_takes_flush(peer);
     }
     return chime_conn_takes_any(peer->conn) && !chime_pool_is_spent(&link->send_buffers) &&
            !chime_pool_is_spent(&link->read_buffers);

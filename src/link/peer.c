@@ -138,7 +138,6 @@ void chime_peer_fail(chime_peer_t *peer, const chime_failure_t *failure)
         chime_ud_look(link->ud, peer->ud_ep, &peer->ud_view);
         peer->failure.undelivered |= leave_ud(peer);
     }
-    peer->failure.undelivered |= !ucs_list_is_empty(&peer->backlog);
     if (peer->conn != NULL) {
         chime_conn_end(peer->conn, failure->status, failure->why);
     } else {
@@ -286,7 +285,7 @@ static void fall_back_from_ud(chime_peer_t *peer)
     }
 }
 
-static void review_ud(chime_peer_t *peer)
+void chime_peer_review_ud(chime_peer_t *peer)
 {
     chime_ud_look(peer->link->ud, peer->ud_ep, &peer->ud_view);
     if (peer->ud_view.status != UCS_OK) {
@@ -397,7 +396,9 @@ static void report_failure(chime_peer_t *peer)
     while (peer->queue.oldest != NULL) {
         chime_queue_finish_oldest(&peer->queue, peer->failure.status);
     }
+    peer->is_reported = true;
     peer->failure.harmless &= peer->backlogged == 0;
+    peer->failure.undelivered |= !ucs_list_is_empty(&peer->backlog);
     peer->failure.undelivered &= !ucs_list_is_empty(&peer->users);
     link->upcalls->fail(link, peer, &peer->failure);
     chime_peer_free(peer);
@@ -426,7 +427,7 @@ unsigned chime_peer_advance(chime_peer_t *peer)
         fail_for(peer, UCS_ERR_CONNECTION_RESET, "its endpoint was destroyed");
     }
     if (peer->ud_ep != NULL) {
-        review_ud(peer);
+        chime_peer_review_ud(peer);
     }
     if (has_settling_conn(peer)) {
         peer->conn->polls_again = false;

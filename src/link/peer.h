@@ -58,6 +58,7 @@ struct chime_peer {
     double check_pause;
 
     chime_failure_t failure;
+    bool is_reported;        /* its users are being told, and nothing more would be completed */
     ucs_list_link_t in_news; /* or in the link's deferred */
     ucs_list_link_t in_unflushed;
     ucs_list_link_t in_unheard;
@@ -130,6 +131,8 @@ void chime_peer_choose_route(chime_peer_t *peer);
 void chime_peer_need_rc(chime_peer_t *peer);
 /* For a peer on UD that would gain by a connection. */
 void chime_peer_offer_rc(chime_peer_t *peer);
+/* Acts on the end of its UD endpoint, or on datagrams that get no answer. */
+void chime_peer_review_ud(chime_peer_t *peer);
 void chime_peer_fail(chime_peer_t *peer, const chime_failure_t *failure);
 /* Acts on the end of its connection, if that has come. */
 void chime_peer_notice_end(chime_peer_t *peer);

@@ -269,6 +269,35 @@ TEST_P(Failures, APeerThatLeavesMessagesUnreadIsAnError)
 }
 
 /* As under MPI, where UCP drops the endpoint and its requests without a word. */
+TEST_P(Failures, APeerTakesMessagesUntilItsFailureIsTold)
+{
+    Node &node = add_node(), &peer = add_node();
+    uct_ep_h eps[] = {node.connect(peer), node.connect(peer)};
+    const Message message = {1, pattern(16, 1)};
+    Completion flushed;
+    ucs_status_t flush_status = UCS_OK;
+
+    for (uct_ep_h ep : eps) {
+        ASSERT_OK(send_and_flush(ep, message));
+    }
+    remove_node(peer);
+    /* The link learns of the end in the background, or from a check. */
+    for (int i = 0; i < 10; ++i) {
+        ASSERT_OK(uct_ep_check(eps[0], 0, nullptr));
+        usleep(10000);
+    }
+    ASSERT_OK(try_short(eps[1], message));
+
+    node.on_error = [&](uct_ep_h ep) {
+        if (ep == eps[0]) {
+            flush_status = uct_ep_flush(eps[1], 0, &flushed);
+        }
+    };
+    wait_for([&] { return node.errors.size() == 2; });
+    EXPECT_TRUE(flush_status < UCS_OK || (flushed.done && flushed.status < UCS_OK));
+    EXPECT_EQ(take_log("may not have arrived"), 1U);
+}
+
 TEST_P(Failures, RequestsThatNobodyWillHearOfAreLogged)
 {
     Node &node = add_node(no_datagrams), &peer = add_node();
