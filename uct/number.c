@@ -68,6 +68,15 @@ int chime_number_read(const char *text, void *value_p, const void *arg)
     return 1;
 }
 
+int chime_number_write(char *text, size_t size, const void *value, const void *arg)
+{
+    const chime_number_t *number = arg;
+    const bool is_auto = *(const unsigned long *)value == UCS_ULUNITS_AUTO;
+
+    return ucs_config_sprintf_ulunits(
+        text, size, is_auto && number->shown_for_auto != 0 ? &number->shown_for_auto : value, NULL);
+}
+
 void chime_duration_help(char *text, size_t size, const void *name)
 {
     snprintf(text, size, "a time of more than 0, in m, s, ms, us or ns, or \"inf\"");

@@ -86,11 +86,12 @@ ucs_config_field_t chime_iface_settings_table[] = {
     {"", "", NULL, offsetof(chime_iface_settings_t, failure_level),
      UCS_CONFIG_TYPE_TABLE(failure_table)},
 
+    /* UCT programs read this setting back as a number, to size their windows. */
     {"TX_QUEUE_LEN", "auto",
      "WQEs in a connection's send queue: 32 to 4096, rounded down to a power of two and to the\n"
-     "device's limit. \"auto\" is 128, or half of that on irdma and MANA, whose rings are larger.",
+     "device's limit. Unset or \"auto\", it is 128, but half of that on irdma and MANA.",
      offsetof(chime_iface_settings_t, send_depth),
-     CHIME_NUMBER("TX_QUEUE_LEN", CHIME_MIN_DEPTH, CHIME_MAX_DEPTH, true)},
+     CHIME_NUMBER("TX_QUEUE_LEN", CHIME_MIN_DEPTH, CHIME_MAX_DEPTH, true, CHIME_USUAL_SEND_DEPTH)},
 
     {"RX_QUEUE_LEN", "64",
      "Receive buffers of 8 KiB in a large ring: 32 to 4096, rounded likewise. A connection\n"

@@ -16,7 +16,6 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#define USUAL_SEND_DEPTH   128U
 #define MAX_BOUNCE_BUFFERS 1024
 #define MIN_BOUNCE_BUFFERS (2 * CHIME_LINK_UNSIGNALLED_BUFFERS)
 #define MAX_TRANSFER       (1U << 30)
@@ -28,7 +27,8 @@
 static bool fit_to_device(chime_link_config_t *config, const chime_nic_t *nic)
 {
     const chime_nic_caps_t *caps = &nic->caps;
-    const unsigned usual = caps->usual_send_depth != 0 ? caps->usual_send_depth : USUAL_SEND_DEPTH;
+    const unsigned usual =
+        caps->usual_send_depth != 0 ? caps->usual_send_depth : CHIME_USUAL_SEND_DEPTH;
 
     config->send_depth = config->send_depth != 0 ? chime_pow2_down(config->send_depth) : usual;
     config->send_depth = MIN(config->send_depth, chime_pow2_down(MAX(caps->max_send_depth, 1)));

@@ -45,7 +45,8 @@ TEST_F(Setting, IsReadInHexadecimalAndWithAUnit)
     const std::string typed[][3] = {
         {"TRAFFIC_CLASS", "0x68", "104"}, {"TRAFFIC_CLASS", "010", "10"},
         {"MAX_QPS", "4k", "4096"},        {"MAX_QPS", "inf", "inf"},
-        {"RX_BUDGET", "2MiB", "2097152"}, {"RX_BUDGET", "1gb", "1073741824"}};
+        {"RX_BUDGET", "2MiB", "2097152"}, {"RX_BUDGET", "1gb", "1073741824"},
+        {"TX_QUEUE_LEN", "auto", "128"}};
     Node node({});
     uct_iface_config_t *config;
 

@@ -29,6 +29,7 @@ static struct {
     ucs_list_link_t by_use;  /* connections, the least recently used first */
     ucs_list_link_t leaving; /* connections that are closing, or not yet freed */
     unsigned qp_count;       /* those of attempts too */
+    unsigned being_freed;    /* in neither list, and not yet among the releases */
     uint64_t releases;
 } cache;
 
@@ -250,6 +251,7 @@ void chime_cm_release(chime_conn_t *conn)
 
     pthread_mutex_lock(&cache.lock);
     ucs_list_del(&conn->cache.in_cache);
+    cache.being_freed += held_qp;
     pthread_mutex_unlock(&cache.lock);
     chime_conn_free(conn);
     if (!held_qp) {
@@ -259,6 +261,7 @@ void chime_cm_release(chime_conn_t *conn)
     pthread_mutex_lock(&cache.lock);
     own->qp_count -= was_counted;
     --cache.qp_count;
+    --cache.being_freed;
     ++cache.releases;
     ucs_list_for_each(cm, &cache.cms, in_cache) {
         if (cm->wants_qp) {
@@ -284,6 +287,7 @@ void chime_qp_cache_want(chime_cm_t *cm, unsigned for_incoming, unsigned for_req
             chime_timer_within(&cm->timer,
                                MAX(cm->calm_until - chime_timer_clock(&cm->timer), 1e-4));
         }
+        missing -= (int)cache.being_freed;
         ucs_list_for_each(conn, &cache.leaving, cache.in_cache) {
             missing -= is_within(cm, shortage, conn->link) && conn->cache.leaving_since > recently;
         }

@@ -17,8 +17,9 @@
 #include <ucs/datastruct/khash.h>
 #include <ucs/sys/string.h>
 
-#define CHIME_MIN_DEPTH 32U
-#define CHIME_MAX_DEPTH 4096U
+#define CHIME_MIN_DEPTH        32U
+#define CHIME_MAX_DEPTH        4096U
+#define CHIME_USUAL_SEND_DEPTH 128U
 
 /* How long the worker has to take an event before the event thread does. */
 #define CHIME_WORKER_GRACE_MS 1U

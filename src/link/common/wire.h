@@ -52,7 +52,7 @@ CHIME_INLINE uint64_t chime_record_header(unsigned type, uint32_t length)
 
 /*
  * The ids that follow an interface's own token are its aliases. It uses one when it connects to
- * itself, and for each auxiliary connection, so that the callee takes it for another interface.
+ * itself, and for each auxiliary connection, so that the listener takes it for another interface.
  */
 #define CHIME_NEXT_TOKEN (CHIME_ID_PATH + 1)
 
