@@ -23,7 +23,7 @@ void chime_number_help(char *text, size_t size, const void *number);
         .release = ucs_config_release_nop, .help = chime_number_help,                              \
         UCX_PARSER_WITHOUT_DOC.arg = &(const chime_number_t)                                       \
         {                                                                                          \
-            __VA_ARGS__                                                                            \
+            .name = __VA_ARGS__                                                                    \
         }                                                                                          \
     }
 
