@@ -87,7 +87,7 @@ CHIME_INLINE bool chime_ep_send_plain(const chime_data_path_t *nic, chime_ep_t *
     chime_link_t *link = chime_ep_link(ep);
     bool is_sent;
 
-    if (!chime_link_enter_plain(link)) {
+    if (!chime_link_enter_plain(link, false)) {
         return false;
     }
     is_sent = chime_user_send_plain(nic, &ep->user, message);
@@ -101,7 +101,7 @@ CHIME_INLINE bool chime_put_short_plain(const chime_data_path_t *nic, chime_ep_t
     chime_link_t *link = chime_ep_link(ep);
     bool is_sent;
 
-    if (!chime_link_enter_plain(link)) {
+    if (!chime_link_enter_plain(link, false)) {
         return false;
     }
     is_sent = chime_user_write_plain(nic, &ep->user, wr, buffer, length);

@@ -23,6 +23,10 @@
 #define chime_assert(condition) ((void)sizeof(condition))
 #endif
 
+/* The same, and the optimizer may build on it. */
+#define chime_assume(condition)                                                                    \
+    (chime_assert(condition), (condition) ? (void)0 : __builtin_unreachable())
+
 #define CHIME_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 #define chime_container_of(pointer, type, member)                                                  \

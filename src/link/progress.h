@@ -220,8 +220,8 @@ CHIME_INLINE unsigned chime_progress_any(const chime_data_path_t *nic,
 /* Is there one CQ to poll, and nothing else to do? */
 CHIME_INLINE bool chime_progress_is_plain(const chime_link_t *link)
 {
-    return !link->polls_datagrams && !chime_events_pending(&link->events) && link->polled != NULL &&
-           link->polled->next_polled == NULL && link->scheduled.next == &link->scheduled;
+    return link->polled != NULL && link->polled->next_polled == NULL &&
+           link->scheduled.next == &link->scheduled;
 }
 
 /* That CQ may have completions. */
@@ -245,7 +245,7 @@ CHIME_INLINE unsigned chime_progress_plain(const chime_data_path_t *nic,
 CHIME_INLINE unsigned chime_progress(const chime_data_path_t *nic, unsigned (*any)(chime_link_t *),
                                      unsigned (*plain)(chime_link_t *), chime_link_t *link)
 {
-    if (!chime_link_enter_plain(link)) {
+    if (!chime_link_enter_plain(link, true)) {
         return any(link);
     }
     if (chime_unlikely(!chime_progress_is_plain(link))) {

@@ -85,15 +85,16 @@ struct chime_link {
     /* One load tells a plain call that it must take the long way. */
     union {
         struct {
-            bool batching; /* inside progress, where doorbells wait for its end */
-            bool revoked;  /* the event thread has had the link, or wants it */
+            bool batching;        /* inside progress, where doorbells wait for its end */
+            bool revoked;         /* the event thread has had the link, or wants it */
+            bool polls_datagrams; /* written under the UD lock */
         };
-        uint16_t detours;
+        uint16_t post_detours;
+        uint32_t progress_detours;
     };
     bool in_plain_call;
     uint8_t depth; /* of the worker's other calls */
 
-    bool polls_datagrams; /* written under the UD lock */
     chime_link_cq_t *polled;
     ucs_list_link_t scheduled; /* connections to look at before progress returns */
     const chime_handler_t *handlers;

@@ -176,6 +176,13 @@ CHIME_INLINE void chime_post_plain(const chime_data_path_t *nic, chime_conn_t *c
     }
 }
 
+/* Every connection takes a slot's worth, so a constant length needs no test. */
+CHIME_INLINE bool chime_tx_is_short(const chime_conn_t *conn, size_t length)
+{
+    return (__builtin_constant_p(length) && length <= CHIME_SLOT_SIZE) ||
+           chime_likely(length <= conn->tx.max_short);
+}
+
 CHIME_INLINE void chime_post_short(const chime_data_path_t *nic, chime_conn_t *conn, chime_wr_t wr,
                                    const chime_inline_t *data)
 {

@@ -49,8 +49,8 @@ CHIME_INLINE void chime_rma_finish_with_next(chime_conn_t *conn, chime_finish_t 
 CHIME_INLINE bool chime_write_plain(const chime_data_path_t *nic, chime_conn_t *conn,
                                     const chime_wr_t *wr, const void *bytes, unsigned length)
 {
-    if (!chime_tx_is_within(conn, conn->tx.plain_writes_end) ||
-        chime_unlikely(length - 1 >= conn->tx.max_short)) {
+    if (!chime_tx_is_within(conn, conn->tx.plain_writes_end) || chime_unlikely(length == 0) ||
+        !chime_tx_is_short(conn, length)) {
         return false;
     }
     ++conn->tx.credits_end;

@@ -83,8 +83,7 @@ CHIME_INLINE bool chime_send_plain(const chime_data_path_t *nic, chime_conn_t *c
                                    const chime_inline_t *data)
 {
     if (!chime_tx_is_within(conn, conn->tx.plain_sends_end) ||
-        chime_unlikely(data->byte_count >
-                       conn->tx.max_short - data->word_count * sizeof(uint64_t))) {
+        !chime_tx_is_short(conn, data->word_count * sizeof(uint64_t) + data->byte_count)) {
         return false;
     }
     chime_post_plain(nic, conn, &CHIME_SEND, data);

@@ -284,7 +284,7 @@ void chime_ud_stay_warm(chime_ud_t *ud)
 {
     /* The event thread posts no more events, so a thread that sleeps must come and poll. */
     if (!ud->link->polls_datagrams) {
-        ud->link->polls_datagrams = true;
+        __atomic_store_n(&ud->link->polls_datagrams, true, __ATOMIC_RELAXED);
         chime_events_wake(&ud->link->events);
     }
     ud->idle_polls = 0;
@@ -293,7 +293,7 @@ void chime_ud_stay_warm(chime_ud_t *ud)
 void chime_ud_warm(chime_ud_t *ud)
 {
     pthread_mutex_lock(&ud->lock);
-    ud->link->polls_datagrams = true;
+    __atomic_store_n(&ud->link->polls_datagrams, true, __ATOMIC_RELAXED);
     pthread_mutex_unlock(&ud->lock);
 }
 
@@ -307,7 +307,7 @@ bool chime_ud_cool(chime_ud_t *ud)
     chime_ud_poll(ud);
     chime_ud_eps_acknowledge(ud);
     chime_ud_transmit(ud);
-    link->polls_datagrams = has_work_for_worker(ud);
+    __atomic_store_n(&link->polls_datagrams, has_work_for_worker(ud), __ATOMIC_RELAXED);
     pthread_mutex_unlock(&ud->lock);
     if (link->polls_datagrams) {
         chime_events_wake(&link->events);

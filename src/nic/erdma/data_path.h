@@ -135,6 +135,7 @@ CHIME_INLINE void erdma_commit(erdma_qp_t *qp, erdma_wqe_t *wqe, const chime_wr_
 {
     uint64_t more_units = (size - 1) / ERDMA_UNIT;
 
+    chime_assume(more_units <= chime_field_get(ERDMA_WQE_MORE_UNITS, UINT64_MAX));
     ++qp->base.sends_posted;
     if (wr->flags & CHIME_WR_SIGNAL) {
         qp->sends_through[erdma_next_offset(qp) / ERDMA_UNIT] = qp->base.sends_posted;

@@ -106,7 +106,7 @@ CHIME_INLINE qedr_cq_t *qedr_cq(chime_cq_t *cq)
 /* Returns the doorbell's value for that count of WQEs, which may be rung from then on. */
 CHIME_INLINE uint32_t qedr_record(const qedr_doorbell_t *doorbell, uint32_t count)
 {
-    uint32_t value = doorbell->icid | chime_field(QEDR_DOORBELL_COUNT, count);
+    uint64_t value = doorbell->icid | count << __builtin_ctz(QEDR_DOORBELL_COUNT);
 
     /* The queue's entries, before a record that the driver may ring at any time. */
     chime_to_device_barrier();
