@@ -29,7 +29,7 @@ CHIME_COLD ucs_status_t chime_over_limit(const char *what, size_t value, size_t 
         }                                                                                          \
     } while (0)
 
-#define CHIME_CHECK_ID(id) CHIME_CHECK_LIMIT("an active message's id", id, CHIME_HANDLERS - 1)
+#define CHIME_CHECK_ID(id) CHIME_CHECK_LIMIT("the active message id", id, CHIME_HANDLERS - 1)
 
 CHIME_INLINE size_t chime_iov_length(const uct_iov_t *iov)
 {

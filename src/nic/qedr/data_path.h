@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     volatile void *address;
     __le64 *record; /* the last value, which the driver rings again if the device drops one */
-    uint32_t icid;
+    uint64_t icid;  /* as wide as the record */
 } qedr_doorbell_t;
 
 typedef struct {
@@ -104,9 +104,9 @@ CHIME_INLINE qedr_cq_t *qedr_cq(chime_cq_t *cq)
 }
 
 /* Returns the doorbell's value for that count of WQEs, which may be rung from then on. */
-CHIME_INLINE uint32_t qedr_record(const qedr_doorbell_t *doorbell, uint32_t count)
+CHIME_INLINE uint64_t qedr_record(const qedr_doorbell_t *doorbell, uint32_t count)
 {
-    uint64_t value = doorbell->icid | count << __builtin_ctz(QEDR_DOORBELL_COUNT);
+    uint64_t value = doorbell->icid | chime_field(QEDR_DOORBELL_COUNT, (uint16_t)count);
 
     /* The queue's entries, before a record that the driver may ring at any time. */
     chime_to_device_barrier();
@@ -116,7 +116,7 @@ CHIME_INLINE uint32_t qedr_record(const qedr_doorbell_t *doorbell, uint32_t coun
     return value;
 }
 
-CHIME_INLINE void qedr_ring(volatile void *address, uint32_t value)
+CHIME_INLINE void qedr_ring(volatile void *address, uint64_t value)
 {
     chime_mmio_write32(address, value);
     /* Out of the CPU now, or another queue's store to this address could replace it. */
@@ -173,11 +173,15 @@ CHIME_INLINE void qedr_set_head(qedr_qp_t *qp, qedr_wqe_t *wqe, const chime_wr_t
                                 uint32_t length, uint8_t flags)
 {
     bool remote = wr->opcode != CHIME_WR_SEND;
+    uint32_t opcode_and_flags;
+
+    flags |= ((wr->flags & CHIME_WR_SIGNAL) ? QEDR_WQE_SIGNAL : 0) |
+             ((wr->flags & CHIME_WR_FENCE) ? QEDR_WQE_FENCE : 0);
+    opcode_and_flags = qedr_opcode(wr) | flags << 8;
 
     wqe->length = length;
-    wqe->opcode = qedr_opcode(wr);
-    wqe->flags = flags | ((wr->flags & CHIME_WR_SIGNAL) ? QEDR_WQE_SIGNAL : 0) |
-                 ((wr->flags & CHIME_WR_FENCE) ? QEDR_WQE_FENCE : 0);
+    /* With the two counts of units after them: x86 stores a 16-bit constant in two steps. */
+    memcpy((char *)wqe + offsetof(qedr_wqe_t, opcode), &opcode_and_flags, sizeof(opcode_and_flags));
     wqe->previous_units = qp->previous_units;
     wqe->remote_address = remote ? wr->remote_address : 0;
     wqe->rkey = remote ? wr->rkey : 0;
