@@ -146,7 +146,7 @@ ucs_status_t chime_ep_admit(chime_ep_t *ep)
     if (ep->status != UCS_OK) {
         return ep->status;
     }
-    if (!has_address(ep)) {
+    if (ep->user.peer == NULL && !has_address(ep)) {
         return UCS_ERR_NOT_CONNECTED;
     }
     if (ep->user.peer == NULL &&
