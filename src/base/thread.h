@@ -6,7 +6,8 @@
 #include <signal.h>
 
 /* A background thread that leaves the program's signals to its own. Returns 0 or an errno. */
-static inline int chime_thread_start(pthread_t *thread, const char *name, void *(*body)(void *), void *arg)
+static inline int chime_thread_start(pthread_t *thread, const char *name, void *(*body)(void *),
+                                     void *arg)
 {
     sigset_t blocked, previous;
     int error;

@@ -16,7 +16,7 @@ typedef struct {
     int fd;
     chime_reader_handler_t handler;
     void *arg;
-    bool on_edges; /* the handler is called once for each new event, and need not read */
+    bool on_edges;  /* the handler is called once for each new event, and need not read */
     bool may_block; /* it runs on the CM thread, and so never delays the event thread */
     bool started;
 } chime_reader_t;

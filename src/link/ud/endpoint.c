@@ -107,8 +107,7 @@ void chime_ud_eps_reap(chime_ud_t *ud, bool every)
             continue;
         }
         if (chime_ud_ep_newest(ud, ep->id) == ep) {
-            kh_del(chime_ud_eps, &ud->eps,
-                   kh_get(chime_ud_eps, &ud->eps, ep->id));
+            kh_del(chime_ud_eps, &ud->eps, kh_get(chime_ud_eps, &ud->eps, ep->id));
         }
         if (ep->destination.ah != NULL) {
             chime_ah_put(ud->link->nic, ep->destination.ah);

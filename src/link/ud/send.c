@@ -137,14 +137,14 @@ void chime_ud_eps_sweep(chime_ud_t *ud)
         const unsigned idle = ++ep->idle_seconds;
 
         if (ep->owner != NULL ? __builtin_popcount(idle) == 1 || idle % USED_KEEPALIVE == 0
-                                   : idle % UNUSED_KEEPALIVE == 0) {
+                              : idle % UNUSED_KEEPALIVE == 0) {
             chime_ud_ep_keep_alive(ud, ep);
         }
     }
 }
 
 CHIME_INLINE void compose_header(const chime_ud_t *ud, const chime_ud_ep_t *ep,
-                           chime_datagram_header_t *header)
+                                 chime_datagram_header_t *header)
 {
     *header = ud->own;
     header->target_token = chime_id_token(ep->id);
@@ -156,7 +156,8 @@ CHIME_INLINE void compose_header(const chime_ud_t *ud, const chime_ud_ep_t *ep,
     header->room = WINDOW - ep->rx.held;
 }
 
-CHIME_INLINE size_t compose_numbered(const chime_ud_ep_t *ep, uint32_t number, chime_datagram_t *out)
+CHIME_INLINE size_t compose_numbered(const chime_ud_ep_t *ep, uint32_t number,
+                                     chime_datagram_t *out)
 {
     const chime_message_t *message = ep->tx.messages[number % WINDOW];
     chime_datagram_header_t *header = &out->header;
@@ -172,7 +173,8 @@ CHIME_INLINE size_t compose_numbered(const chime_ud_ep_t *ep, uint32_t number, c
     header->length = message->length;
     header->fragment = number - message->first;
     length = chime_fragment_length(message->length, header->fragment);
-    chime_copy_fragment(out->bytes, message->bytes + header->fragment * CHIME_FRAGMENT_SIZE, length);
+    chime_copy_fragment(out->bytes, message->bytes + header->fragment * CHIME_FRAGMENT_SIZE,
+                        length);
     return length;
 }
 
@@ -223,7 +225,7 @@ static void advance(chime_ud_t *ud, chime_ud_ep_t *ep, uint32_t count)
 }
 
 void chime_ud_ep_take_acknowledgement(chime_ud_t *ud, chime_ud_ep_t *ep,
-                                 const chime_datagram_header_t *header)
+                                      const chime_datagram_header_t *header)
 {
     const uint32_t count = header->expected - ep->tx.acknowledged;
     const bool widens = chime_ahead(header->expected + header->room, ep->tx.end) > 0;
@@ -243,15 +245,14 @@ void chime_ud_ep_take_acknowledgement(chime_ud_t *ud, chime_ud_ep_t *ep,
     if ((count != 0 || widens) && !ep->tx.is_unwatched) {
         chime_ud_ep_notify(ud, ep);
     }
-    if (ep->tx.acknowledged == ep->tx.next &&
-        chime_ud_ep_room(ep) >= CHIME_MESSAGE_ROOM) {
+    if (ep->tx.acknowledged == ep->tx.next && chime_ud_ep_room(ep) >= CHIME_MESSAGE_ROOM) {
         chime_delist(&ep->in_timed);
     }
 
     ep->tx.early |= header->early & first_bits(ep->tx.next - ep->tx.acknowledged);
     missing = ep->tx.early == 0 ? 0
-                                     : first_bits(63 - __builtin_clzll(ep->tx.early)) &
-                                           ~(ep->tx.early | ep->tx.hurried);
+                                : first_bits(63 - __builtin_clzll(ep->tx.early)) &
+                                      ~(ep->tx.early | ep->tx.hurried);
     if (missing != 0 && !ep->unanswered) {
         ep->tx.hurried |= missing;
         resend(ud, ep, missing);

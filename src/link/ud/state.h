@@ -9,7 +9,8 @@
 #include "link/ud/ud.h"
 #include "link/ud/wire.h"
 
-/* A message cannot be refused once it is packed, so each needs room for the largest, and one more. */
+/* A message cannot be refused once it is packed, so each needs room for the largest, and one more.
+ */
 #define CHIME_MESSAGE_ROOM ((CHIME_MAX_PAYLOAD + CHIME_FRAGMENT_SIZE - 1) / CHIME_FRAGMENT_SIZE + 1)
 
 /* Seconds with no acknowledgement before a liveness check, and after it before giving up on UD. */

@@ -14,8 +14,8 @@
 #define CHIME_DATAGRAM_WINDOW 32U
 
 typedef enum {
-    CHIME_DATAGRAM_DATA = 1, /* a fragment of a message */
-    CHIME_DATAGRAM_KEEPALIVE,    /* numbered like data, so it has to be acknowledged */
+    CHIME_DATAGRAM_DATA = 1,  /* a fragment of a message */
+    CHIME_DATAGRAM_KEEPALIVE, /* numbered like data, so it has to be acknowledged */
     CHIME_DATAGRAM_ACK,
     CHIME_DATAGRAM_ASK,   /* an acknowledgement that wants one at once */
     CHIME_DATAGRAM_CLOSE, /* the interface is closing. RESET answers it. */
