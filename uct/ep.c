@@ -17,82 +17,45 @@ static void connect_now(chime_ep_t *ep)
     }
 }
 
-static bool has_address(const chime_ep_t *ep)
+ucs_status_t chime_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
 {
-    return ep->iface_address.token != 0;
-}
-
-/* Endpoints have no identity at the peer, so an endpoint's address is its interface's. */
-ucs_status_t chime_ep_get_address(uct_ep_h ep, uct_ep_addr_t *address)
-{
-    return chime_iface_get_address(ep->iface, (uct_iface_addr_t *)address);
-}
-
-ucs_status_t chime_ep_connect_to_ep(uct_ep_h tl_ep, const uct_device_addr_t *device_address,
-                                    const uct_ep_addr_t *address)
-{
-    chime_ep_t *ep = chime_ep(tl_ep);
-    chime_iface_t *iface = chime_ep_iface(ep);
+    const uint64_t addresses = UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
+    chime_iface_t *iface = chime_iface(params->iface);
     char why[160] = "";
+    chime_ep_t *ep;
 
-    if (has_address(ep)) {
-        return memcmp(address, &ep->iface_address, sizeof(ep->iface_address)) == 0
-                   ? UCS_OK
-                   : UCS_ERR_ALREADY_EXISTS;
+    if ((params->field_mask & addresses) != addresses || params->iface_addr == NULL) {
+        ucs_error("a chime endpoint needs the peer's device and interface addresses");
+        return UCS_ERR_INVALID_PARAM;
     }
     if (!chime_iface_is_reachable_v2(
-            tl_ep->iface,
+            params->iface,
             &(ucx_reachable_params_t){.field_mask = UCX_REACHABLE_FIELD_DEVICE_ADDR |
                                                     UCX_REACHABLE_FIELD_IFACE_ADDR |
                                                     UCX_REACHABLE_FIELD_INFO_STRING |
                                                     UCX_REACHABLE_FIELD_INFO_STRING_LENGTH,
-                                      .device_addr = device_address,
-                                      .iface_addr = (const uct_iface_addr_t *)address,
+                                      .device_addr = params->dev_addr,
+                                      .iface_addr = params->iface_addr,
                                       .info_string = why,
                                       .info_string_length = sizeof(why)})) {
         ucs_error("%s: cannot create an endpoint: %s", iface->link.nic->device.name, why);
         return UCS_ERR_UNREACHABLE;
     }
-    ep->iface_address = *(const chime_iface_address_t *)address;
-    if (!iface->lazy) {
-        connect_now(ep);
-    }
-    return UCS_OK;
-}
 
-ucs_status_t chime_ep_connect_to_ep_v2(uct_ep_h ep, const uct_device_addr_t *device_address,
-                                       const uct_ep_addr_t *address, const void *params)
-{
-    return chime_ep_connect_to_ep(ep, device_address, address);
-}
-
-ucs_status_t chime_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p)
-{
-    const uint64_t both = UCT_EP_PARAM_FIELD_DEV_ADDR | UCT_EP_PARAM_FIELD_IFACE_ADDR;
-    const uint64_t given = params->field_mask & both;
-    ucs_status_t status;
-    chime_ep_t *ep;
-
-    if (given != 0 && (given != both || params->iface_addr == NULL)) {
-        ucs_error("a chime endpoint needs the peer's device and interface addresses");
-        return UCS_ERR_INVALID_PARAM;
-    }
     ep = malloc(sizeof(*ep));
     if (ep == NULL) {
         return UCS_ERR_NO_MEMORY;
     }
     *ep = (chime_ep_t){
         .super.iface = params->iface,
+        .iface_address = *(const chime_iface_address_t *)params->iface_addr,
         .path = (params->field_mask & UCT_EP_PARAM_FIELD_PATH_INDEX) ? params->path_index : 0,
     };
+    ucs_list_add_tail(&iface->eps, &ep->in_iface);
     chime_user_block(&ep->user);
-    if (given != 0 &&
-        (status = chime_ep_connect_to_ep(&ep->super, params->dev_addr,
-                                         (const uct_ep_addr_t *)params->iface_addr)) != UCS_OK) {
-        free(ep);
-        return status;
+    if (!iface->lazy) {
+        connect_now(ep);
     }
-    ucs_list_add_tail(&chime_iface(params->iface)->eps, &ep->in_iface);
     *ep_p = &ep->super;
     return UCS_OK;
 }
@@ -145,9 +108,6 @@ ucs_status_t chime_ep_admit(chime_ep_t *ep)
 {
     if (ep->status != UCS_OK) {
         return ep->status;
-    }
-    if (ep->user.peer == NULL && !has_address(ep)) {
-        return UCS_ERR_NOT_CONNECTED;
     }
     if (ep->user.peer == NULL &&
         !chime_user_join(&ep->user, chime_ep_link(ep), &ep->iface_address, ep->path)) {
@@ -255,12 +215,9 @@ ucs_status_t chime_ep_invalidate(uct_ep_h tl_ep, const void *params)
 int chime_ep_is_connected(uct_ep_h tl_ep, const ucx_is_connected_params_t *params)
 {
     const chime_ep_t *ep = chime_ep(tl_ep);
-    const void *address =
-        (params->field_mask & UCX_IS_CONNECTED_FIELD_EP_ADDR)   ? (const void *)params->ep_addr
-        : (params->field_mask & UCX_REACHABLE_FIELD_IFACE_ADDR) ? (const void *)params->iface_addr
-                                                                : NULL;
 
-    return address != NULL && memcmp(address, &ep->iface_address, sizeof(ep->iface_address)) == 0;
+    return (params->field_mask & UCX_REACHABLE_FIELD_IFACE_ADDR) && params->iface_addr != NULL &&
+           memcmp(params->iface_addr, &ep->iface_address, sizeof(ep->iface_address)) == 0;
 }
 
 /* Returns whether the endpoint has lost no request, and the program knows or need not. */

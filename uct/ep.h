@@ -64,11 +64,6 @@ CHIME_INLINE ucs_status_t chime_ep_ready(chime_ep_t *ep)
 }
 
 ucs_status_t chime_ep_create(const uct_ep_params_t *params, uct_ep_h *ep_p);
-ucs_status_t chime_ep_get_address(uct_ep_h ep, uct_ep_addr_t *address);
-ucs_status_t chime_ep_connect_to_ep(uct_ep_h ep, const uct_device_addr_t *device_address,
-                                    const uct_ep_addr_t *address);
-ucs_status_t chime_ep_connect_to_ep_v2(uct_ep_h ep, const uct_device_addr_t *device_address,
-                                       const uct_ep_addr_t *address, const void *params);
 void chime_ep_destroy(uct_ep_h ep);
 ucs_status_t chime_ep_flush(uct_ep_h ep, unsigned flags, uct_completion_t *completion);
 ucs_status_t chime_ep_fence(uct_ep_h ep, unsigned flags);

@@ -34,12 +34,13 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     const chime_port_t *port = iface->link.port;
 
     ucx_iface_attr_init(attr);
+    /* With CONNECT_TO_EP as well, UCP would wire up over the last path, at a second QP per peer. */
     attr->cap.flags =
         UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
         UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
         UCT_IFACE_FLAG_GET_BCOPY | UCT_IFACE_FLAG_GET_ZCOPY | UCT_IFACE_FLAG_PENDING |
-        UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_CONNECT_TO_EP | UCT_IFACE_FLAG_CB_SYNC |
-        UCT_IFACE_FLAG_EP_CHECK | UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | UCT_IFACE_FLAG_INTER_NODE;
+        UCT_IFACE_FLAG_CONNECT_TO_IFACE | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_EP_CHECK |
+        UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | UCT_IFACE_FLAG_INTER_NODE;
     attr->cap.event_flags =
         UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
 
@@ -67,7 +68,7 @@ static ucs_status_t iface_query(uct_iface_h tl_iface, uct_iface_attr_t *attr)
     }
 
     attr->device_addr_len = sizeof(chime_device_address_t);
-    attr->iface_addr_len = attr->ep_addr_len = sizeof(chime_iface_address_t);
+    attr->iface_addr_len = sizeof(chime_iface_address_t);
     attr->overhead = chime_nic_is_direct(nic) ? DIRECT_OVERHEAD : VERBS_OVERHEAD;
     attr->latency.c = WIRE_LATENCY + (iface->far ? OTHER_SOCKET_LATENCY : 0);
     attr->bandwidth.shared = bandwidth_of(port, &chime_md(iface->base.md)->locality);
@@ -168,8 +169,6 @@ static const uct_iface_ops_t common_ops = {
     .ep_fence = chime_ep_fence,
     .ep_check = chime_ep_check,
     .ep_create = chime_ep_create,
-    .ep_get_address = chime_ep_get_address,
-    .ep_connect_to_ep = chime_ep_connect_to_ep,
     .ep_destroy = chime_ep_destroy,
     .iface_flush = iface_flush,
     .iface_fence = iface_fence,

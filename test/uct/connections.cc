@@ -234,32 +234,3 @@ TEST_P(Connections, ComingAndGoingLeavesNothing)
     /* Allocators keep a little for each thread. */
     EXPECT_LT(mallinfo2().uordblks, heap + 65536);
 }
-
-/* As UCP connects a client and its server. */
-TEST_P(Connections, EndpointsConnectToEndpoints)
-{
-    Node *const ends[] = {&add_node(), &add_node()};
-    const Message message = {1, pattern(16, 1)};
-    uct_ep_h eps[2];
-
-    for (size_t i = 0; i < 2; ++i) {
-        uct_ep_params_t params = {};
-
-        params.field_mask = UCT_EP_PARAM_FIELD_IFACE;
-        params.iface = ends[i]->iface;
-        ASSERT_OK(uct_ep_create(&params, &eps[i]));
-        EXPECT_EQ(try_short(eps[i], message), UCS_ERR_NOT_CONNECTED);
-        EXPECT_EQ(uct_ep_flush(eps[i], 0, nullptr), UCS_OK);
-    }
-    for (size_t i = 0; i < 2; ++i) {
-        Bytes address(ends[1 - i]->attr.ep_addr_len), device = ends[1 - i]->address().device;
-
-        ASSERT_OK(
-            uct_ep_get_address(eps[1 - i], reinterpret_cast<uct_ep_addr_t *>(address.data())));
-        ASSERT_OK(uct_ep_connect_to_ep(eps[i], reinterpret_cast<uct_device_addr_t *>(device.data()),
-                                       reinterpret_cast<uct_ep_addr_t *>(address.data())));
-        ASSERT_OK(send_and_flush(eps[i], message));
-        wait_for_messages(*ends[1 - i], 1);
-        EXPECT_EQ(ends[1 - i]->inbox.front(), message);
-    }
-}

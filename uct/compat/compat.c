@@ -110,7 +110,7 @@ const ucx_slot_t chime_internal_ops[] = {
     UNSUPPORTED(ep_query),
     SLOT(ep_invalidate, chime_ep_invalidate),
     /* Releases have only added to the end from here, and an older one stops reading sooner. */
-    SLOT(ep_connect_to_ep_v2, chime_ep_connect_to_ep_v2),
+    UNSUPPORTED(ep_connect_to_ep_v2),
     SLOT(iface_is_reachable_v2, chime_iface_is_reachable_v2),
     SLOT(ep_is_connected, chime_ep_is_connected),
     UNSUPPORTED(ep_get_device_ep),

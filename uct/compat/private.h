@@ -225,10 +225,7 @@ typedef struct {
     uint64_t field_mask;
     const uct_device_addr_t *device_addr;
     const uct_iface_addr_t *iface_addr;
-    const uct_ep_addr_t *ep_addr;
 } ucx_is_connected_params_t;
-
-#define UCX_IS_CONNECTED_FIELD_EP_ADDR CHIME_BIT(2)
 
 extern const ucx_slot_t chime_internal_ops[];
 
