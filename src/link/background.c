@@ -37,6 +37,7 @@ unsigned chime_background_deliver(chime_link_t *link)
     unsigned count = 0;
 
     for (; !ucs_list_is_empty(&link->inbox); ++count) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see the list's head move on */
         chime_message_t *message = ucs_list_extract_head(&link->inbox, chime_message_t, in_list);
 
         chime_message_deliver(link->handlers, message);

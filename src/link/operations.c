@@ -162,6 +162,7 @@ bool chime_peer_post_backlog(chime_peer_t *peer)
 {
     while (!ucs_list_is_empty(&peer->backlog)) {
         chime_message_t *message = ucs_list_head(&peer->backlog, chime_message_t, in_list);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see the list's head move on */
         const bool is_atomic = message->type == DEFERRED_ATOMIC;
 
         if (!(is_atomic ? post_deferred_atomic(peer, message)

@@ -27,6 +27,7 @@ static void set_state(chime_peer_t *peer, chime_peer_state_t state)
     if (state == peer->state) {
         return;
     }
+    /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it takes a list's head for a peer */
     ucs_debug("%s: peer %#" PRIx64 " at %s: %s -> %s", peer->link->nic->device.name, peer->id,
               chime_sockaddr_name(&peer->address).text, names[peer->state], names[state]);
     chime_assert(peer->state != CHIME_PEER_FAILED && chime_link_is_owned(peer->link));

@@ -101,6 +101,7 @@ static void use_endpoint(chime_ud_t *ud, chime_ud_ep_t *ep, uint8_t action)
         const size_t length = (size_t)action * 32;
         chime_message_t *message = chime_message_new(&ud->spares, 0, length);
 
+        REQUIRE(message != NULL);
         memset(message->bytes, 0, length);
         chime_ud_ep_push(ud, ep, message);
     }

@@ -197,13 +197,6 @@ static void try_again(chime_cm_t *cm, chime_cm_request_t *request)
     }
 }
 
-static chime_cm_request_t *oldest_starved(chime_cm_t *cm)
-{
-    return ucs_list_is_empty(&cm->starved)
-               ? NULL
-               : ucs_list_head(&cm->starved, chime_cm_request_t, in_requests);
-}
-
 unsigned chime_connect_feed_starved(chime_cm_t *cm)
 {
     const double now = chime_timer_clock(&cm->timer);
@@ -211,7 +204,8 @@ unsigned chime_connect_feed_starved(chime_cm_t *cm)
     chime_conn_t *conn;
     unsigned count = 0;
 
-    while ((request = oldest_starved(cm)) != NULL) {
+    while (!ucs_list_is_empty(&cm->starved)) {
+        request = ucs_list_head(&cm->starved, chime_cm_request_t, in_requests);
         if (now < cm->calm_until || chime_qp_cache_owes_qp(cm)) {
             return 0;
         }
@@ -428,6 +422,7 @@ void chime_connect_tick(chime_cm_t *cm)
     ucs_list_head_init(&rest);
     chime_list_move(&rest, &cm->requests);
     while (!ucs_list_is_empty(&rest)) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see the list's head move on */
         chime_cm_request_t *request = ucs_list_extract_head(&rest, chime_cm_request_t, in_requests);
 
         ucs_list_add_tail(&cm->requests, &request->in_requests);

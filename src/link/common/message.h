@@ -102,7 +102,8 @@ CHIME_INLINE chime_message_t *chime_message_gather(chime_spare_messages_t *spare
 
     if (message != NULL) {
         chime_message_append(message, pieces->header, pieces->header_length);
-        for (const uct_iov_t *iov = pieces->iov; message->filled < message->length; ++iov) {
+        for (const uct_iov_t *iov = pieces->iov; iov != NULL && message->filled < message->length;
+             ++iov) {
             chime_message_append(message, iov->buffer, iov->length * iov->count);
         }
     }

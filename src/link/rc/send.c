@@ -6,6 +6,7 @@ void chime_send_close_frame(chime_conn_t *conn)
 {
     chime_buffer_t *frame = conn->tx.frame;
 
+    chime_assume(frame->data != NULL);
     conn->tx.frame = NULL;
     chime_send_post_frame(conn->link->data_path, conn, frame, conn->tx.frame_length);
 }
