@@ -319,6 +319,8 @@ static void connect_sides(side_t *side)
     }
 }
 
+static pthread_barrier_t before_closing;
+
 static void *run_side(void *arg)
 {
     side_t *side = arg;
@@ -330,7 +332,9 @@ static void *run_side(void *arg)
     finish(side, ucp_ep_flush_nbx(side->ep, &(ucp_request_param_t){0}));
     REQUIRE(side->errors == 0);
     meet(side);
-    /* The side that comes second may find the other gone. */
+    /* With no progress in between: UCP logs an error if it has seen the other's close before ours.
+     */
+    pthread_barrier_wait(&before_closing);
     outcome_of(side, ucp_ep_close_nbx(side->ep, &(ucp_request_param_t){0}));
     meet(side);
     return NULL;
@@ -396,6 +400,7 @@ int main(int argc, char **argv)
     uint64_t first, count;
 
     REQUIRE(argc >= 3);
+    pthread_barrier_init(&before_closing, NULL, 2);
     first = strtoul(argv[1], NULL, 0);
     count = strtoul(argv[2], NULL, 0);
     for (uint64_t seed = first; seed < first + count; ++seed) {
