@@ -122,7 +122,13 @@ ucs_status_t chime_pending_add(uct_ep_h tl_ep, uct_pending_req_t *request, unsig
     }
 
     if (ep->bounce == NULL && (obstacle = find_obstacle(ep)) == NULL) {
-        return UCS_ERR_BUSY;
+        /* With UCX's own transports, what a send has lacked comes back only in progress. */
+        if (!chime_ep_link(ep)->has_advanced_unseen || ep->status != UCS_OK ||
+            ep->user.peer == NULL) {
+            return UCS_ERR_BUSY;
+        }
+        obstacle = ep->user.peer;
+        chime_peer_notify(obstacle);
     }
     ep->first_pending = ep->last_pending = request;
     start_waiting(ep, obstacle);

@@ -126,6 +126,7 @@ double chime_background_serve(chime_link_t *link)
     link->handlers = handlers;
     chime_events_raise(&link->events);
     if (has_work_for_worker(link)) {
+        link->has_advanced_unseen = true;
         chime_events_signal(&link->events);
     }
     if (!is_done) {

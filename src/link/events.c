@@ -148,6 +148,7 @@ unsigned chime_link_handle_events(chime_link_t *link)
 {
     unsigned count = link->in_background ? 0 : chime_background_deliver(link);
 
+    link->has_advanced_unseen &= link->in_background;
     for (chime_event_t *event; (event = chime_events_take(&link->events)) != NULL; ++count) {
         handle(link, event);
     }

@@ -46,6 +46,7 @@ void chime_progress_warm(chime_link_t *link, chime_link_cq_t *link_cq)
 
 void chime_progress_sent_in_background(chime_conn_t *conn)
 {
+    conn->link->has_advanced_unseen |= conn->link->in_background;
     if (conn->tx.awaits_room) {
         chime_conn_schedule(conn);
     }

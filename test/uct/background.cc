@@ -60,6 +60,20 @@ TEST_P(Background, AStreamIsNeverRefusedAndLeavesWithoutItsSender)
     }
 }
 
+TEST_P(Background, ARefusedOperationCanBeQueuedThoughItsConnectionHasComeUp)
+{
+    Node &origin = add_node(), &target = add_node();
+    uct_ep_h ep = origin.connect(target);
+    Memory remote(target, Bytes(4));
+    Request put([&] { return uct_ep_put_short(ep, "word", 4, remote.address(), remote.rkey); });
+
+    ASSERT_EQ(put.body(), UCS_ERR_NO_RESOURCE);
+    std::this_thread::sleep_for(200ms);
+    ASSERT_OK(uct_ep_pending_add(ep, &put, 0));
+    ASSERT_OK(flush(ep));
+    EXPECT_EQ(remote.bytes, (Bytes{'w', 'o', 'r', 'd'}));
+}
+
 TEST_P(Background, ABlockedAcceptHoldsUpNeitherUcxNorTraffic)
 {
     Node &node = add_node(no_datagrams), &known = add_node(), &newcomer = add_node();

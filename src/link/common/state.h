@@ -136,6 +136,7 @@ struct chime_link {
     bool in_background;
     ucs_list_link_t inbox; /* messages that the event thread has received, for their handlers */
     bool has_dropped_message;
+    bool has_advanced_unseen; /* in the background, since the last progress call */
     chime_spare_messages_t spare_messages;
 
     khash_t(chime_peers) peers;
