@@ -14,7 +14,7 @@ ipv6()
 
     reported '2 ranks verified' chime-run mpirun -n 2 test/mpi/alltoall 8 1000000
     grep -q 'address 2001:db8::1;.* get_zcopy=' /run/output
-    chime-run test/uct/datagrams --gtest_filter='Datagrams.QuietPeers*:Datagrams.BusyPeersMove*'
+    chime-run test/uct/datagrams --gtest_filter='Datagrams.PeersOnThem*:Datagrams.PeersThatAreSentMany*'
 }
 
 # Two hosts on two rails, which they list in opposite orders, as they do the subnets of rail 1.
