@@ -10,7 +10,7 @@ with_four_qps()
     chime-run --soft-nic "$1,max-qp=4,memlock=unlimited" \
         mpirun --oversubscribe --mca mpi_yield_when_idle 1 -n "$2" "${@:3}" 2>&1 | tee "$output"
     grep -aq "^$2 ranks verified" "$output"
-    ! grep -aE 'UCX +(WARN|ERROR)' "$output" | grep -av "$UCX_NOISE"
+    ! grep -aE 'UCX +(WARN|ERROR)' "$output" | grep -av "$CHIME_TEST_NOISE"
 }
 export -f with_four_qps
 

@@ -42,7 +42,7 @@ runs_short()
     local output=$TMPDIR/output
 
     chime-run --soft-nic "$1" mpirun --oversubscribe -n 2 "${@:3}" 2>&1 | tr -d '\0' |
-        grep -av "$UCX_NOISE" | tee "$output"
+        grep -av "$CHIME_TEST_NOISE" | tee "$output"
     grep -q '^2 ranks verified' "$output"
     (($(grep -cE 'UCX +(WARN|ERROR)' "$output") == 2))
     (($(grep -c "zero-copy is lost.* bytes: [^.]*\. $2[^.]*\.[^ ]*$" "$output") == 2))

@@ -13,7 +13,7 @@ mpi_exchange()
     CHIME_SOFT_NIC_COUNTERS=$counters UCX_CHIME_BACKEND=$2 \
         chime-run --soft-nic "$1,memlock=unlimited" \
         mpirun --oversubscribe -n "$3" test/mpi/exchange "$4" | tee /dev/stderr |
-        grep -av "$UCX_NOISE" | diff - <(echo "$3 ranks verified up to $4 bytes")
+        grep -av "$CHIME_TEST_NOISE" | diff - <(echo "$3 ranks verified up to $4 bytes")
 
     # Each rank passes, puts and gets the largest size, at the least.
     moved=$(grep -o ' bytes=[0-9]*' "$counters" | awk -F= '{ sum += $2 } END { printf "%.0f", sum }')

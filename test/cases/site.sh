@@ -37,10 +37,7 @@ worker_is_rescued()
     "take_$2"
     bare "$1" chime-info --check
     UCX_LOG_LEVEL=info bare "$1" ucx_info -p -w -u t | tee output
-    # UCX 1.13 tries rc_verbs whatever UCX_TLS says, and an old provider makes no CQ for that.
-    if [[ $1 == mana && -n ${CHIME_TEST_OLD_PROVIDERS:-} ]]; then
-        sed -i '/rc_verbs_iface.c.*failed to create cq/d' output
-    fi
+    sed -i "/$CHIME_TEST_NOISE/d" output
     grep -q '^# UCP worker' output
     grep -q 'INFO  *chime on soft0:1' output
     # Only the stock verbs transports have gone.

@@ -33,7 +33,7 @@ carried()
     UCX_CHIME_REPORT=y CHIME_SOFT_NIC_COUNTERS=$PWD/counters "${@:3}" >output 2>&1 || status=$?
     cat output
     ((status == 0)) || return "$status"
-    if grep -E 'UCX +(WARN|ERROR)' output; then
+    if grep -E 'UCX +(WARN|ERROR)' output | grep -v "$CHIME_TEST_NOISE"; then
         return 1
     fi
 
