@@ -36,7 +36,7 @@ static bool takes_message(const chime_peer_t *peer)
     return peer->state == CHIME_PEER_ON_UD ? peer->ud_view.has_room : has_backlog_room(peer);
 }
 
-static bool find_room(chime_peer_t *peer)
+CHIME_INLINE bool find_room(chime_peer_t *peer)
 {
     if (peer->state == CHIME_PEER_IDLE) {
         chime_peer_choose_route(peer);
@@ -68,14 +68,11 @@ static ucs_status_t send_datagrams(chime_peer_t *peer, const chime_pieces_t *pie
     return count != 0 ? UCS_OK : UCS_ERR_NO_MEMORY;
 }
 
-ucs_status_t chime_peer_send(chime_peer_t *peer, const chime_pieces_t *pieces)
+CHIME_INLINE ucs_status_t send_with_room(chime_peer_t *peer, const chime_pieces_t *pieces)
 {
     chime_message_t *message;
 
     chime_assert(peer->state != CHIME_PEER_ON_RC);
-    if (!find_room(peer)) {
-        return UCS_ERR_NO_RESOURCE;
-    }
     if (peer->state == CHIME_PEER_ON_UD) {
         return send_datagrams(peer, pieces);
     }
@@ -84,6 +81,11 @@ ucs_status_t chime_peer_send(chime_peer_t *peer, const chime_pieces_t *pieces)
     }
     add_to_backlog(peer, message);
     return UCS_OK;
+}
+
+ucs_status_t chime_peer_send(chime_peer_t *peer, const chime_pieces_t *pieces)
+{
+    return find_room(peer) ? send_with_room(peer, pieces) : UCS_ERR_NO_RESOURCE;
 }
 
 ssize_t chime_peer_send_packed(chime_peer_t *peer, uint8_t id, uct_pack_callback_t pack, void *arg)
@@ -96,7 +98,7 @@ ssize_t chime_peer_send_packed(chime_peer_t *peer, uint8_t id, uct_pack_callback
         return UCS_ERR_NO_RESOURCE;
     }
     pieces.length = pieces.header_length = pack(packed, arg);
-    status = chime_peer_send(peer, &pieces);
+    status = send_with_room(peer, &pieces);
     return status == UCS_OK ? (ssize_t)pieces.length : status;
 }
 

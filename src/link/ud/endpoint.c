@@ -122,15 +122,6 @@ void chime_ud_eps_reap(chime_ud_t *ud, bool every)
     }
 }
 
-void chime_ud_ep_make_ready(chime_ud_t *ud, chime_ud_ep_t *ep)
-{
-    if (ep->destination.ah != NULL) {
-        chime_enlist(&ud->ready, &ep->in_ready);
-    } else {
-        chime_enlist(&ud->unrouted, &ep->in_unrouted);
-    }
-}
-
 void chime_ud_ep_answer(chime_ud_t *ud, chime_ud_ep_t *ep)
 {
     ep->rx.answer_due = true;

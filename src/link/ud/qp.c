@@ -280,16 +280,6 @@ void chime_ud_on_cq_event(int fd, void *arg)
     end_background_turn(ud);
 }
 
-void chime_ud_stay_warm(chime_ud_t *ud)
-{
-    /* The event thread posts no more events, so a thread that sleeps must come and poll. */
-    if (!ud->link->polls_datagrams) {
-        __atomic_store_n(&ud->link->polls_datagrams, true, __ATOMIC_RELAXED);
-        chime_events_wake(&ud->link->events);
-    }
-    ud->idle_polls = 0;
-}
-
 void chime_ud_warm(chime_ud_t *ud)
 {
     pthread_mutex_lock(&ud->lock);

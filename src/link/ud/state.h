@@ -149,6 +149,27 @@ CHIME_INLINE void chime_ud_ep_notify(chime_ud_t *ud, chime_ud_ep_t *ep)
     }
 }
 
+/* It has a datagram to post. */
+CHIME_INLINE void chime_ud_ep_make_ready(chime_ud_t *ud, chime_ud_ep_t *ep)
+{
+    if (ep->destination.ah != NULL) {
+        chime_enlist(&ud->ready, &ep->in_ready);
+    } else {
+        chime_enlist(&ud->unrouted, &ep->in_unrouted);
+    }
+}
+
+/* The worker has sent or received, and may soon again. */
+CHIME_INLINE void chime_ud_stay_warm(chime_ud_t *ud)
+{
+    /* The event thread posts no more events, so a thread that sleeps must come and poll. */
+    if (!ud->link->polls_datagrams) {
+        __atomic_store_n(&ud->link->polls_datagrams, true, __ATOMIC_RELAXED);
+        chime_events_wake(&ud->link->events);
+    }
+    ud->idle_polls = 0;
+}
+
 /* qp.c */
 
 void chime_ud_on_tick(void *arg);
@@ -164,8 +185,6 @@ void chime_ud_eps_end(chime_ud_t *ud, ucs_status_t status, const char *why);
 void chime_ud_poll(chime_ud_t *ud);
 /* Posts what is due, as far as the send queue has room, and sees to the timers. */
 void chime_ud_transmit(chime_ud_t *ud);
-/* The worker has sent or received, and may soon again. */
-void chime_ud_stay_warm(chime_ud_t *ud);
 
 /* endpoint.c */
 
@@ -177,8 +196,6 @@ chime_ud_ep_t *chime_ud_ep_open(chime_ud_t *ud, uint64_t id, const chime_sockadd
 void chime_ud_ep_end(chime_ud_t *ud, chime_ud_ep_t *ep, ucs_status_t status, const char *why);
 /* Frees the endpoints that ended long ago, or at closing every one. */
 void chime_ud_eps_reap(chime_ud_t *ud, bool every);
-/* It has a datagram to post. */
-void chime_ud_ep_make_ready(chime_ud_t *ud, chime_ud_ep_t *ep);
 /* Has a datagram go to the peer, even if none is due. */
 void chime_ud_ep_answer(chime_ud_t *ud, chime_ud_ep_t *ep);
 /* Sends the acknowledgements that have waited for a datagram to carry them. */
