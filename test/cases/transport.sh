@@ -8,7 +8,9 @@ sanitized()
     [[ -d ${CHIME_SANITIZED_BUILD:-} ]] || { echo "there is no sanitized build" && exit 77; }
     cd "$CHIME_SANITIZED_BUILD" || exit
     # The soft NIC is preloaded, and so comes before the sanitizer's runtime.
-    ASAN_OPTIONS=verify_asan_link_order=0 LSAN_OPTIONS="suppressions='$TEST_SOURCE/uct/leaks.supp'" \
+    # GCC 12's LeakSanitizer guesses the bounds of a plugin's thread-local data, and may crash on them.
+    ASAN_OPTIONS=verify_asan_link_order=0:intercept_tls_get_addr=0 \
+        LSAN_OPTIONS="suppressions='$TEST_SOURCE/uct/leaks.supp'" \
         stage/usr/local/bin/chime-run --soft-nic "$@"
 }
 export -f sanitized

@@ -11,7 +11,8 @@
 
 #include <time.h>
 
-#define DRAIN_SECONDS 2
+#define DRAIN_SECONDS    2
+#define TOO_LONG_TO_PUSH (1U << 16)
 
 /* No other work request has these ids. */
 enum marker {
@@ -82,7 +83,13 @@ static void keep_all(verbs_cq_t *cq, const verbs_qp_t *qp)
 /* Returns the markers that are still to be posted, because their queue is full. */
 static unsigned post_markers(struct ibv_qp *qp, unsigned markers)
 {
-    struct ibv_send_wr send = {.wr_id = MARKER_ID(SEND_MARKER), .opcode = IBV_WR_SEND}, *bad_send;
+    /* Flushed unread. qedr's provider would push a short one, through the polling thread's window.
+     */
+    struct ibv_sge unread = {.length = TOO_LONG_TO_PUSH};
+    struct ibv_send_wr *bad_send, send = {.wr_id = MARKER_ID(SEND_MARKER),
+                                          .sg_list = &unread,
+                                          .num_sge = 1,
+                                          .opcode = IBV_WR_SEND};
     struct ibv_recv_wr recv = {.wr_id = MARKER_ID(RECV_MARKER)}, *bad_recv;
 
     if ((markers & SEND_MARKER) && ibv_post_send(qp, &send, &bad_send) == 0) {
